@@ -1,0 +1,141 @@
+"""The finite network's tangent kernel at initialisation."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+from torch import Tensor
+
+from rntk_verify import Evidence, Range, Subject, by_profile, cases, claim, equal, new_seed, observed, premise, rate
+from rntk_verify.verify.strategies import BranchScale, Depth, Dim, Replicates, Width, dims, points
+
+from . import errata, faults
+from .common import PAPER_SETTING, SHALLOW_ARCHITECTURES
+
+MaxWidth = Annotated[int, Range(2**10, 2**24)]
+WIDE_NETWORKS = {
+    **SHALLOW_ARCHITECTURES,
+    "dim": dims(),
+    "x": points(3, 6),
+    "max_width": by_profile(2**16, 2**18, 2**20),
+    "replicates": 32,
+}
+
+
+def convergence(
+    subject: Subject,
+    rng: np.random.Generator,
+    depth: int,
+    branch_scale: float,
+    x: Tensor,
+    max_width: int,
+    replicates: int,
+) -> Iterator[Evidence]:
+    widths = [max_width // 4**step for step in (4, 3, 2, 1, 0)]
+    limit = subject.kernel(depth, branch_scale)(x)
+
+    def gap(width: int) -> float:
+        # float32 rounding is a thousand times below the smallest gap.
+        draw = subject.draw_tangent_kernel(depth, branch_scale, x.float(), width, new_seed(rng))
+        return (draw - limit).abs().max().item()
+
+    gaps = np.array([[gap(width) for width in widths] for _ in range(replicates)])
+    yield rate("width exponent of the gap", widths, gaps, at_most=-1 / 5)
+    yield rate("the same, against −1/2", widths, gaps, exactly=-1 / 2, margin=0.2)
+    yield observed(f"gap at width {max_width}", gaps[:, -1].mean())
+
+
+@claim(
+    "kernel-gap-init", source="[RN] Thm 7.1, Cor. 7.2", examples=2, first=PAPER_SETTING, fault=faults.misscaled_output
+)
+@cases(**WIDE_NETWORKS)
+def test_tangent_kernel_tends_to_the_limit(
+    subject: Subject,
+    rng: np.random.Generator,
+    depth: Depth,
+    branch_scale: BranchScale,
+    dim: Dim,
+    x: Tensor,
+    max_width: MaxWidth,
+    replicates: Replicates,
+) -> Iterator[Evidence]:
+    """$max |r^m_0(x, x′) − r(x, x′)| = O(m^{−1/5})$ over fixed points. The real exponent is $−1/2$."""
+    yield from convergence(subject, rng, depth, branch_scale, x, max_width, replicates)
+
+
+@claim(
+    "kernel-limit-as-printed",
+    source="[RN] Thm 7.1, Prop. 3.2",
+    examples=2,
+    first=PAPER_SETTING,
+    erratum=errata.unnormalized_network,
+)
+@cases(**WIDE_NETWORKS | {"max_width": by_profile(2**14, 2**16, 2**18)})
+def test_printed_network_tends_to_the_limit(
+    subject: Subject,
+    rng: np.random.Generator,
+    depth: Depth,
+    branch_scale: BranchScale,
+    dim: Dim,
+    x: Tensor,
+    max_width: MaxWidth,
+    replicates: Replicates,
+) -> Iterator[Evidence]:
+    """The tangent kernel of the network of eq. 3 tends to $r$.
+
+    It tends to $S r$, with $S = 2 L a² (1 + a²)^{L−1}$. That rescales time; the paper's rates do not change.
+    """
+    yield from convergence(subject, rng, depth, branch_scale, x, max_width, replicates)
+    draw = subject.draw_tangent_kernel(depth, branch_scale, x, 4 * max_width, new_seed(rng))
+    yield observed("r^m(x, x)", draw.diagonal().mean())
+
+
+@claim(
+    "recursion-as-printed", source="[RN] eq. 5", examples=2, first=PAPER_SETTING, erratum=errata.minus_in_the_recursion
+)
+@cases(**WIDE_NETWORKS | {"depth": st.integers(3, 8), "max_width": by_profile(2**14, 2**16, 2**18)})
+def test_printed_recursion_is_the_limit(
+    subject: Subject,
+    rng: np.random.Generator,
+    depth: Depth,
+    branch_scale: BranchScale,
+    dim: Dim,
+    x: Tensor,
+    max_width: MaxWidth,
+    replicates: Replicates,
+) -> Iterator[Evidence]:
+    """Eq. 5, with $(1 − a²)^{l−1}$ in $K_l$, is the network's limit kernel, whose diagonal is 1.
+
+    The factor should be $(1 + a²)^{l−1}$, as in the paper's section 7.5. The paper's rates do not change.
+    """
+    premise(depth >= 3, "L ≥ 3, since the misprint has no effect on shallower networks")
+    r = subject.kernel(depth, branch_scale)
+    yield equal("r(x, x)", r(x).diagonal(), 1, rounding=r.gram_error)
+    yield from convergence(subject, rng, depth, branch_scale, x, max_width, replicates)
+
+
+@claim("mirrored-init", source="[RN] eq. 13", examples=50, fault=faults.imperfect_mirror)
+@cases(**SHALLOW_ARCHITECTURES, dim=dims(), x=points(1, 12), width=st.integers(1, 128))
+def test_mirrored_network_starts_at_zero(
+    subject: Subject,
+    rng: np.random.Generator,
+    depth: Depth,
+    branch_scale: BranchScale,
+    dim: Dim,
+    x: Tensor,
+    width: Width,
+) -> Iterator[Evidence]:
+    """The mirrored network starts with $f_0 = 0$, and with the tangent kernel of one of its halves."""
+    x, seed = x.to(subject.single), new_seed(rng)
+    whole, half = (
+        subject.network(dim, width, depth, branch_scale, mirrored=mirrored, seed=seed, device=subject.device)
+        for mirrored in (True, False)
+    )
+    # Both copies do the same arithmetic on the same numbers, so their difference has no rounding.
+    yield equal("f_0", whole(x), 0)
+
+    gram = half.tangent_kernel(x)
+    rounding = 8 * (depth + width**0.5) * torch.finfo(x.dtype).eps * gram.diagonal().max()
+    yield equal("tangent kernel", whole.tangent_kernel(x), gram, rounding=rounding)

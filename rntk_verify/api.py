@@ -1,0 +1,63 @@
+"""The names that `rntk_verify` exports."""
+
+from rntk_verify.data.cifar import read_cifar
+from rntk_verify.data.files import read_dataset
+from rntk_verify.data.sphere import angles_between, project_to_sphere, sample_sphere
+from rntk_verify.flows.orthogonal import isospectral_path
+from rntk_verify.kernels.base import AngleKernel, Kernel
+from rntk_verify.kernels.residual_ntk import ResidualNTK
+from rntk_verify.kernels.sampler import sample_tangent_kernel
+from rntk_verify.kernels.spectrum import Spectrum, mercer_spectrum, multiplicity
+from rntk_verify.networks.odetoode import ODEtoODE, hidden_states
+from rntk_verify.networks.residual import ResidualNetwork
+from rntk_verify.seeds import new_seed
+from rntk_verify.verify import strategies
+from rntk_verify.verify.cases import Range, by_profile
+from rntk_verify.verify.claims import cases, claim
+from rntk_verify.verify.estimates import bounded, on_average, rate, with_probability
+from rntk_verify.verify.evidence import Evidence, at_least, at_most, equal, observed, positive, premise, unmet
+from rntk_verify.verify.precise import precise_kernel
+from rntk_verify.verify.run import check_claim
+from rntk_verify.verify.subject import Subject
+from rntk_verify.verify.verdicts import Verdict
+
+__all__ = [
+    "AngleKernel",
+    "Evidence",
+    "Kernel",
+    "ODEtoODE",
+    "Range",
+    "ResidualNTK",
+    "ResidualNetwork",
+    "Spectrum",
+    "Subject",
+    "Verdict",
+    "angles_between",
+    "at_least",
+    "at_most",
+    "bounded",
+    "by_profile",
+    "cases",
+    "check_claim",
+    "claim",
+    "equal",
+    "hidden_states",
+    "isospectral_path",
+    "mercer_spectrum",
+    "multiplicity",
+    "new_seed",
+    "observed",
+    "on_average",
+    "positive",
+    "precise_kernel",
+    "premise",
+    "project_to_sphere",
+    "rate",
+    "read_cifar",
+    "read_dataset",
+    "sample_sphere",
+    "sample_tangent_kernel",
+    "strategies",
+    "unmet",
+    "with_probability",
+]

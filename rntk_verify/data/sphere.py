@@ -1,0 +1,66 @@
+"""Points on the unit sphere."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from rntk_verify.inputs import Array, as_rows, require_integer
+from rntk_verify.memory import require_memory
+from rntk_verify.precision import epsilon
+from rntk_verify.seeds import stream
+
+
+def project_to_sphere(x: Array) -> Tensor:
+    """Divide each row by its length. Differentiable; zero and non-finite rows are refused.
+
+    >>> project_to_sphere([[3.0, 4.0]]).tolist()
+    [[0.6, 0.8]]
+    """
+    rows = as_rows(x, "x")
+    largest = rows.detach().abs().amax(dim=1, keepdim=True).double()
+    usable = (largest > 0) & largest.isfinite()
+    if not usable.all():
+        row = int((~usable).nonzero()[0, 0])
+        problem = "all zeros" if largest[row] == 0 else "not finite"
+        raise ValueError(f"row {row} is {problem}, so project_to_sphere cannot give it a direction")
+    # Scaling first keeps the squares from overflowing or vanishing.
+    return directions(rows / largest).to(rows.dtype)
+
+
+def directions(rows: Tensor) -> Tensor:
+    """The rows at unit length, in float64."""
+    rows = rows.double()
+    return rows / rows.square().sum(dim=-1, keepdim=True).sqrt()
+
+
+def require_unit_rows(rows: Tensor, name: str) -> float:
+    """Check that rows are unit up to their dtype's rounding, and return the largest deviation of a length."""
+    if len(rows) == 0:
+        return 0.0
+    rows = rows.detach()
+    lengths = torch.linalg.vector_norm(rows if rows.element_size() >= 4 else rows.float(), dim=1)
+    tolerance = 4 * epsilon(rows) + 4 * math.sqrt(rows.shape[1]) * epsilon(lengths)
+    deviations = (lengths - 1).abs_()
+    worst = deviations.max().item()
+    if not worst <= tolerance:
+        row = int((~(deviations <= tolerance)).nonzero()[0])
+        raise ValueError(
+            f"row {row} of {name} has length {lengths[row].item()!r}, but points must be unit vectors to "
+            f"{tolerance:.1e} in {rows.dtype}; pass finite, non-zero rows through project_to_sphere first"
+        )
+    return worst
+
+
+def sample_sphere(count: int, dim: int, *, seed: int = 0) -> Tensor:
+    """`count` independent uniform points on the unit sphere of R^dim, in float64."""
+    shape = require_integer(count, "count", least=0), require_integer(dim, "dim")
+    require_memory(24 * math.prod(shape), torch.device("cpu"), f"a sample of {count} points in {dim} dimensions")
+    return directions(torch.from_numpy(stream(seed, "sphere").standard_normal(shape)))
+
+
+def angles_between(x: Tensor, y: Tensor) -> Tensor:
+    """The angle of every row of `x` with every row of `y`, exact to rounding at 0 and π too."""
+    x, y = directions(x), directions(y)
+    apart, together = (torch.cdist(x, z, compute_mode="donot_use_mm_for_euclid_dist") for z in (y, -y))
+    return 2 * torch.atan2(apart, together)

@@ -1,0 +1,1 @@
+"""Dynamics: training flows and the flow on the orthogonal group."""

@@ -1,0 +1,83 @@
+"""Flows on the orthogonal group."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from rntk_verify.flows.exponential import skew_expm1
+from rntk_verify.inputs import Array, as_tensor, promote, require_finite, require_integer
+from rntk_verify.memory import allocate, require_memory
+from rntk_verify.precision import epsilon, working_dtype
+
+_CACHED_BYTES = 2**20  # per batch of matrices, so that a step's temporaries stay in the CPU's cache
+
+
+def bracket(w: Tensor, q: Tensor, n: Tensor) -> Tensor:
+    """[WᵀQW, N̂] for symmetric Q and N̂."""
+    product = w.mT @ (q @ (w @ n))
+    return product - product.mT
+
+
+def steps_from(w: Tensor, generator: Callable[[Tensor], Tensor], steps: int) -> Iterator[Tensor]:
+    """W_0 = `w`, then W_i = W_{i−1}·exp(generator(W_{i−1})), for a batch (b, h, h)."""
+    yield w
+    for _ in range(steps):
+        w = torch.baddbmm(w, w, skew_expm1(generator(w)))
+        yield w
+
+
+def isospectral_path(w0: Array, q: Array, n: Array, steps: int = 25) -> Tensor:
+    """W_0, …, W_N of W_i = W_{i−1}·exp([W_{i−1}ᵀ·Q·W_{i−1}, N̂]/N), with N = `steps` and N̂ = `n`.
+
+    Choromanski et al., arXiv 2006.11421. `q` and `n` are symmetric. Each W_i is `w0` times an orthogonal matrix.
+    The inputs (..., h, h) broadcast over their leading axes, and the result is (..., steps + 1, h, h).
+
+    >>> q, n = torch.tensor([[0.0, 1.0], [1.0, 0.0]]), torch.diag(torch.tensor([1.0, 0.0]))
+    >>> w = isospectral_path(torch.eye(2), q, n, steps=25)[-1]
+    >>> torch.allclose(w.T @ w, torch.eye(2), atol=1e-6)
+    True
+    """
+    steps = require_integer(steps, "steps")
+    w0, q, n = _square_matrices(w0=w0, q=q, n=n)
+    *batch, size, _ = shape = torch.broadcast_shapes(w0.shape, q.shape, n.shape)
+    members, dtype = shape[:-2].numel(), w0.dtype
+    what = f"a path of {steps} steps for {members} matrices of size {size}"
+    require_memory((steps + 4) * shape.numel() * w0.element_size(), w0.device, what)
+    w0, q, n = (matrix.to(working_dtype(w0)) for matrix in (w0, _symmetric(q, "q"), _symmetric(n, "n")))
+    w0, q, n = (matrix.expand(shape).reshape(members, size, size) for matrix in (w0, q, n / steps))
+
+    if members and torch.is_grad_enabled() and (w0.requires_grad or q.requires_grad or n.requires_grad):
+        path = torch.stack(list(steps_from(w0, partial(bracket, q=q, n=n), steps)), dim=1)
+    else:
+        path = allocate((members, steps + 1, size, size), w0, what)
+        group = max(1, _CACHED_BYTES // (size * size * w0.element_size()) if w0.is_cpu else members)
+        for part in (slice(start, start + group) for start in range(0, members, group)):
+            for index, w in enumerate(steps_from(w0[part], partial(bracket, q=q[part], n=n[part]), steps)):
+                path[part, index] = w
+    return path.view(*batch, steps + 1, size, size).to(dtype)
+
+
+def _square_matrices(**given: Array) -> list[Tensor]:
+    matrices = {name: require_finite(as_tensor(values, name), name) for name, values in given.items()}
+    sizes = {tuple(matrix.shape[-2:]) for matrix in matrices.values()}
+    size = sizes.pop()
+    try:
+        torch.broadcast_shapes(*(matrix.shape for matrix in matrices.values()))
+        valid = not sizes and len(size) == 2 and size[0] == size[1] > 0
+    except RuntimeError:
+        valid = False
+    if not valid:
+        shapes = ", ".join(f"{name} {tuple(matrix.shape)}" for name, matrix in matrices.items())
+        raise ValueError(f"expected shapes (..., h, h) with one h and leading axes that broadcast, got {shapes}")
+    return promote(**matrices)
+
+
+def _symmetric(matrix: Tensor, name: str) -> Tensor:
+    """The symmetric part. The check leaves room for rounding, and for finite differences of single entries."""
+    symmetric = (matrix + matrix.mT) / 2
+    asymmetry, size = (m.detach().abs().amax(dim=(-2, -1)) for m in (matrix - symmetric, symmetric))
+    if (asymmetry > max(1e-4, 4 * epsilon(matrix)) * size).any():
+        raise ValueError(f"{name} must be symmetric; pass ({name} + {name}.mT) / 2 if its symmetric part is meant")
+    return symmetric

@@ -1,0 +1,70 @@
+"""Conversion and validation of what users pass in."""
+
+import math
+import numbers
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from torch import Tensor
+
+Array: TypeAlias = Tensor | npt.ArrayLike
+
+
+def as_tensor(values: Array, name: str) -> Tensor:
+    """A real floating-point tensor. Integers, booleans and Python numbers become float64."""
+    if not isinstance(values, Tensor):
+        array = np.asarray(values)
+        if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+            raise TypeError(f"{name} must hold real numbers of at most 64 bits, got dtype {array.dtype}")
+        # torch takes neither foreign byte orders, negative strides nor read-only memory.
+        shared = array.dtype.isnative and array.flags.writeable and min(array.strides, default=0) >= 0
+        values = torch.from_numpy(array if shared else array.astype(array.dtype.newbyteorder("="), order="C"))
+    if values.is_complex():
+        raise TypeError(f"{name} must hold real numbers, got dtype {values.dtype}")
+    return values if values.is_floating_point() else values.double()
+
+
+def as_rows(values: Array, name: str, dim: int | None = None) -> Tensor:
+    """A matrix with one point per row, and `dim` columns if that is given."""
+    rows = as_tensor(values, name)
+    if rows.ndim != 2 or rows.shape[1] == 0 or dim not in (None, rows.shape[1]):
+        raise ValueError(f"{name} must have shape (n, {dim or 'd'}), one point per row, got {tuple(rows.shape)}")
+    return rows
+
+
+def promote(**tensors: Tensor) -> list[Tensor]:
+    """The tensors in their common dtype. They must share a device."""
+    if len({tensor.device for tensor in tensors.values()}) > 1:
+        places = ", ".join(f"{name} on {tensor.device}" for name, tensor in tensors.items())
+        raise ValueError(f"inputs must be on one device, got {places}")
+    dtype = next(iter(tensors.values())).dtype
+    for tensor in tensors.values():
+        dtype = torch.promote_types(dtype, tensor.dtype)
+    return [tensor.to(dtype) for tensor in tensors.values()]
+
+
+def require_finite(values: Tensor, name: str) -> Tensor:
+    finite = values.isfinite()
+    if not finite.all():
+        index = (~finite).nonzero()[0].tolist()
+        raise ValueError(f"{name} must be finite, got {values[tuple(index)].item()} at index {index}")
+    return values
+
+
+def require_integer(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if not least <= int(value) <= most:
+        allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {allowed}, got {value}")
+    return int(value)
+
+
+def require_positive(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value}")
+    return float(value)

@@ -1,0 +1,1 @@
+"""The limit kernel, its fast evaluation, its spectrum and the exact sampler."""

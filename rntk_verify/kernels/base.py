@@ -1,0 +1,40 @@
+"""Kernels that depend on the angle between two points alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from rntk_verify.data.sphere import angles_between
+
+
+class Kernel(Protocol):
+    """What spectra and claims need of a dot-product kernel."""
+
+    @property
+    def error(self) -> float:
+        """A bound on the absolute error of `at_angle` in float64."""
+
+    @property
+    def gram_error(self) -> float:
+        """A bound on the absolute error of a Gram matrix's entries in float64."""
+
+    def at_angle(self, theta: Tensor, /) -> Tensor: ...
+
+    def __call__(self, x: Tensor, y: Tensor | None = None, /) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class AngleKernel:
+    """Any function of the angle as a kernel, evaluated directly in float64."""
+
+    function: Callable[[Tensor], Tensor]
+    error: float
+    gram_error: float
+
+    def at_angle(self, theta: Tensor) -> Tensor:
+        return self.function(theta.double())
+
+    def __call__(self, x: Tensor, y: Tensor | None = None) -> Tensor:
+        return self.at_angle(angles_between(x, x if y is None else y)).to(x.dtype)

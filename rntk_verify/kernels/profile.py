@@ -1,0 +1,63 @@
+"""The kernel as a fitted function of one variable, and how far an inner product can be trusted with it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rntk_verify.kernels.gaps import coordinate, sign_of
+from rntk_verify.kernels.recursion import ntk_recursion
+from rntk_verify.kernels.series import Series, fit_series
+
+ACCURACY = {torch.float32: 1e-5, torch.float64: 1e-12}
+_AT_THE_CUSP = 1e-26  # Gaps below this are rounding noise in the points' directions.
+_GAPS = np.geomspace(1e-20, 1, 321)
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    series: Series
+    accuracy: float  # promised for every entry of a Gram matrix
+
+    def at_gap(self, gap: Tensor) -> Tensor:
+        return self.series(coordinate(gap))
+
+    def slope(self, gap: Tensor) -> Tensor:
+        """dr/du. At a cusp it is 0, the symmetric choice among the subgradients."""
+        at_cusp = gap.abs() < _AT_THE_CUSP
+        gap = torch.where(at_cusp, 1, gap)
+        half = gap * sign_of(gap) / 2
+        return (self.series.derivative(coordinate(gap)) * (half.rsqrt() + (1 - half).rsqrt()) / 4).masked_fill(
+            at_cusp, 0
+        )
+
+    def trusted_range(self, product_error: float) -> tuple[float, float]:
+        """The inner products u for which an error of `product_error` in u costs at most half the accuracy."""
+        steepness = self._steepness * product_error
+        unsafe = np.minimum((steepness > self.accuracy / 2).sum(axis=1), len(_GAPS) - 1)
+        opposite, equal = np.maximum(_GAPS[unsafe], 4 * product_error).tolist()
+        return opposite - 1, 1 - equal
+
+    @cached_property
+    def _steepness(self) -> np.ndarray:
+        """The largest |dr/du| at each of `_GAPS` or further from the cusp: at θ = π, then at θ = 0."""
+        slopes = self.slope(torch.from_numpy(np.stack([-_GAPS, _GAPS]))).abs().numpy()
+        return np.maximum.accumulate(slopes[:, ::-1], axis=1)[:, ::-1]
+
+
+def series_tolerance(depth: int, dtype: torch.dtype) -> float:
+    """In float64 the recursion's own rounding, which grows with depth, sets the limit."""
+    return torch.finfo(dtype).eps * (32 + depth if dtype == torch.float64 else 4)
+
+
+@lru_cache(maxsize=256)
+def fit_profile(depth: int, weight: float, dtype: torch.dtype) -> Profile:
+    def exact(s: np.ndarray) -> np.ndarray:
+        # s = cos(θ/2) − sin(θ/2), so sin θ = 1 − s² and cos θ = s·√(2 − s²).
+        theta = np.arctan2((1 - s) * (1 + s), s * np.sqrt(2 - s * s)).clip(0, math.pi)
+        return ntk_recursion(torch.from_numpy(theta), depth, weight).numpy()
+
+    return Profile(fit_series(exact, series_tolerance(depth, dtype)), ACCURACY[dtype])

@@ -1,0 +1,93 @@
+"""The residual neural tangent kernel."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rntk_verify.data.sphere import directions, require_unit_rows
+from rntk_verify.inputs import Array, as_rows, as_tensor, promote, require_integer, require_positive
+from rntk_verify.kernels.gaps import gap_of
+from rntk_verify.kernels.gram import Gram
+from rntk_verify.kernels.profile import ACCURACY, Profile, fit_profile, series_tolerance
+from rntk_verify.kernels.recursion import branch_weight
+from rntk_verify.precision import epsilon, working_dtype
+
+MAX_DEPTH = 10_000
+
+
+@dataclass(frozen=True)
+class ResidualNTK:
+    """The infinite-width tangent kernel r of a ReLU residual network on the unit sphere, with r(x, x) = 1.
+
+    Lai, Yu, Tian and Lin, arXiv 2305.18506, eq. 5, where L is `depth` and a is `branch_scale`.
+    The recursion is fitted once by a Chebyshev series, so an entry costs the same at every depth.
+
+    >>> kernel = ResidualNTK(depth=5, branch_scale=0.5)
+    >>> kernel([[1.0, 0.0], [0.0, 1.0]]).round(decimals=4).tolist()
+    [[1.0, 0.1904], [0.1904, 1.0]]
+    """
+
+    depth: int = 5
+    branch_scale: float = 0.5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "depth", require_integer(self.depth, "depth", most=MAX_DEPTH))
+        object.__setattr__(self, "branch_scale", require_positive(self.branch_scale, "branch_scale"))
+
+    def __call__(self, x: Array, y: Array | None = None) -> Tensor:
+        """The matrix r(x_i, y_j) for unit rows. Without `y` it is exactly symmetric, with a unit diagonal."""
+        given = {"x": as_rows(x, "x")}
+        if y is not None:
+            given["y"] = as_rows(y, "y", dim=given["x"].shape[1])
+        deviations = [require_unit_rows(rows, name) for name, rows in given.items()]
+        common = promote(**given)
+        dtype = working_dtype(common[0])
+        if any(rows.dtype != dtype for rows in given.values()):
+            common_dtype, common = common[0].dtype, [directions(rows).to(dtype) for rows in common]
+            deviations = [2 * torch.finfo(dtype).eps]
+        else:
+            common_dtype = dtype
+        profile = self._profile(torch.promote_types(common_dtype, torch.float32))
+        gram = Gram.apply(common[0], None if y is None else common[1], profile, deviations[0] + deviations[-1])
+        return gram.to(common_dtype)
+
+    def profile(self, u: Array) -> Tensor:
+        """r as a function of the inner product u in [−1, 1], for `u` of any shape."""
+        u = as_tensor(u, "u")
+        _require_within(u, "u", -1, 1, slack=64 * epsilon(u))
+        # The slope is infinite at ±1; as for a Gram matrix, the gradient there is 0.
+        inner = torch.where(u.abs() < 1, u, u.detach().sign()).double()
+        return self._profile(torch.float64).at_gap(gap_of(inner)).to(u.dtype)
+
+    def at_angle(self, theta: Array) -> Tensor:
+        """r as a function of the angle in [0, π]. Near 0 and π it has the digits that u = cos θ has lost."""
+        theta = as_tensor(theta, "theta")
+        _require_within(theta, "theta", 0, math.pi, slack=4 * epsilon(theta))
+        half = theta.double() / 2
+        return self._profile(torch.float64).series((half.cos() - half.sin()).clamp(-1, 1)).to(theta.dtype)
+
+    @property
+    def branch_weight(self) -> float:
+        """w = a²/(1 + a²)."""
+        return branch_weight(self.branch_scale)
+
+    @property
+    def error(self) -> float:
+        """A bound on the absolute error of `profile` and `at_angle` in float64."""
+        return 2 * series_tolerance(self.depth, torch.float64)
+
+    @property
+    def gram_error(self) -> float:
+        """A bound on the absolute error of a Gram matrix's entries in float64."""
+        return max(ACCURACY[torch.float64], 2 * self.error)
+
+    def _profile(self, dtype: torch.dtype) -> Profile:
+        return fit_profile(self.depth, self.branch_weight, dtype)
+
+
+def _require_within(values: Tensor, name: str, low: float, high: float, slack: float) -> None:
+    outside = ~((values >= low - slack) & (values <= high + slack))
+    if outside.any():
+        raise ValueError(f"{name} must lie between {low} and {high}, got {values[outside][0].item()!r}")

@@ -1,0 +1,160 @@
+"""From a claim's declared inputs to cases: drawing, pinning, the user's data, and storage."""
+
+import inspect
+import math
+import typing
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+from torch import Tensor
+
+from rntk_verify.data.sphere import project_to_sphere
+from rntk_verify.seeds import stream
+from rntk_verify.verify.claims import Claim, call_with
+from rntk_verify.verify.options import Options, Profile, UsageError
+
+Case: TypeAlias = dict[str, Any]
+_EFFORT = {Profile.QUICK: 1, Profile.STANDARD: 3, Profile.THOROUGH: 10}
+
+
+@dataclass(frozen=True)
+class Range:
+    """In `Annotated[int, Range(1, 9)]` on a claim's parameter: the values that `--set` may give it."""
+
+    least: float
+    most: float
+
+
+@dataclass(frozen=True)
+class by_profile:
+    """An input that depends on the profile."""
+
+    quick: Any
+    standard: Any
+    thorough: Any
+
+
+@dataclass(frozen=True)
+class Points:
+    """Points from `source` or, under `--data`, `data_rows` of the user's, in at most `data_examples` cases."""
+
+    source: Any
+    data_rows: int | by_profile
+    data_examples: int | None = None
+
+
+@dataclass(frozen=True)
+class DataRows:
+    rows: list[int]
+
+
+class CaseSource:
+    """The cases of one claim in one run."""
+
+    def __init__(self, claim: Claim, options: Options, data: Tensor | None) -> None:
+        self.claim, self.options = claim, options
+        self.pins = {name: _parse(claim, name, text) for name, text in options.settings.items() if name in claim.inputs}
+        self.points = next((source for source in claim.inputs.values() if isinstance(source, Points)), None)
+        self.data = data if self.points else None
+        if self.data is not None:
+            self.pins["dim"] = self.data.shape[1]
+
+    @property
+    def examples(self) -> int:
+        limit = self.points.data_examples if self.points and self.data is not None else None
+        return (limit or self.claim.examples) * _EFFORT[Profile(self.options.profile)]
+
+    @property
+    def data_use(self) -> str:
+        if self.points is None or self.data is None:
+            return ""
+        rows, total = self._resolve(self.points.data_rows), len(self.data)
+        return f"all {total} rows" if rows >= total else f"{rows} of {total} rows per case, subsampled by seed"
+
+    def strategy(self, fixed: Case) -> st.SearchStrategy[Case]:
+        fixed = fixed | self.pins
+
+        @st.composite
+        def drawn(draw: st.DrawFn) -> Case:
+            case: Case = {}
+            for name, declared in self.claim.inputs.items():
+                source = fixed[name] if name in fixed else self._resolve(declared)
+                while callable(source):
+                    source = self._resolve(call_with(source, case))
+                case[name] = draw(source) if isinstance(source, st.SearchStrategy) else source
+            return case
+
+        return drawn()
+
+    def arguments(self, case: Case, device: torch.device) -> Case:
+        """The case as the claim receives it: tensors are copies on the device."""
+
+        def materialise(value: Any) -> Any:
+            if isinstance(value, DataRows):
+                assert self.data is not None
+                value = project_to_sphere(self.data[value.rows].double())
+            return value.to(device, copy=True) if isinstance(value, Tensor) else value
+
+        return {name: materialise(value) for name, value in case.items()}
+
+    def _resolve(self, source: Any) -> Any:
+        if isinstance(source, by_profile):
+            return getattr(source, self.options.profile)
+        if not isinstance(source, Points):
+            return source
+        if self.data is None:
+            return source.source
+        total, count = len(self.data), self._resolve(source.data_rows)
+
+        def subsample(index: int) -> DataRows:
+            rng = stream(self.options.seed, self.claim.id, "data", index)
+            return DataRows(sorted(rng.choice(total, min(total, count), replace=False).tolist()))
+
+        return st.integers(0, 2**20 if count < total else 0).map(subsample)
+
+
+def stored(value: Any) -> Any:
+    """A case, or a part of one, as JSON values."""
+    if isinstance(value, Tensor | np.ndarray):
+        return {"tensor": value.tolist(), "shape": list(value.shape), "dtype": str(value.dtype)}
+    if isinstance(value, DataRows):
+        return {"rows": value.rows}
+    if isinstance(value, dict):
+        return {str(name): stored(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [stored(item) for item in value]
+    if isinstance(value, np.generic):
+        return stored(value.item())
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    return value if isinstance(value, bool | int | float | str | None) else {"repr": repr(value)}
+
+
+def _parse(claim: Claim, name: str, text: str) -> Any:
+    """The value of `--set name=text`, checked against the parameter's annotation if it has one."""
+    hint = inspect.get_annotations(claim.body, eval_str=True).get(name)
+    kind, *notes = typing.get_args(hint) if typing.get_origin(hint) is typing.Annotated else [hint]
+    if isinstance(claim.inputs[name], Points):
+        raise UsageError(f"--set cannot give {name}; pass your points with --data")
+    if typing.get_origin(kind) is typing.Literal or kind is bool:
+        choices = {str(choice).lower(): choice for choice in typing.get_args(kind) or (True, False)}
+        if text.lower() not in choices:
+            raise UsageError(f"--set {name} takes one of {', '.join(choices)}, got {text!r}")
+        return choices[text.lower()]
+    if kind not in (int, float, str, None):
+        raise UsageError(f"--set cannot give {name}: it is not a number or a word in {claim.id}")
+    for convert in [kind] if kind else [int, float, str]:
+        try:
+            value = convert(text)
+            break
+        except ValueError:
+            continue
+    else:
+        raise UsageError(f"--set {name} takes {'an integer' if kind is int else 'a number'}, got {text!r}")
+    for allowed in notes:
+        if isinstance(allowed, Range) and not allowed.least <= value <= allowed.most:
+            raise UsageError(f"--set {name} must be from {allowed.least} to {allowed.most} in {claim.id}, got {text}")
+    return value

@@ -1,0 +1,95 @@
+"""Declaring a claim."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from rntk_verify.inputs import require_integer
+from rntk_verify.verify.evidence import Evidence
+from rntk_verify.verify.subject import Change
+from rntk_verify.verify.verdicts import Verdict
+
+Body: TypeAlias = Callable[..., Evidence | Iterable[Evidence]]
+SUPPLIED = ("subject", "rng")
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    id: str
+    body: Body
+    source: str
+    inputs: dict[str, Any]
+    examples: int
+    first: dict[str, Any] = field(default_factory=dict)
+    fault: Change | None = None
+    erratum: Change | None = None
+
+    @property
+    def statement(self) -> str:
+        return inspect.getdoc(self.body) or ""
+
+    @property
+    def has_control(self) -> bool:
+        return bool(self.fault or self.erratum)
+
+    def change(self, control: bool) -> Change | None:
+        """A control plants the fault, or takes the erratum out."""
+        return self.fault if control else self.erratum
+
+    def expected(self, control: bool = False) -> Verdict:
+        return Verdict.REFUTED if self.change(control) else Verdict.SUPPORTED
+
+
+def cases(**inputs: Any) -> Callable[[Body], Body]:
+    """Say where each argument of a claim comes from, in the order of drawing.
+
+    An input is a Hypothesis strategy, a constant, `by_profile(...)`, `points(...)`, or a function that returns
+    one of these and whose parameters name earlier inputs.
+    """
+
+    def attach(body: Body) -> Body:
+        if isinstance(body, Claim):
+            raise TypeError("@cases goes below @claim")
+        body.__dict__["inputs"] = inputs
+        return body
+
+    return attach
+
+
+def claim(
+    id: str,
+    *,
+    source: str = "",
+    examples: int = 100,
+    first: dict[str, Any] | None = None,
+    fault: Change | None = None,
+    erratum: Change | None = None,
+) -> Callable[[Body], Claim]:
+    """Turn a function that returns or yields evidence into a claim; its docstring is the statement.
+
+    Besides its `cases`, the function may take `subject`, and `rng`, the NumPy generator for all its sampling.
+    `examples` is the number of cases in the quick profile, and `first` fixes some inputs of one more, tried first.
+    `fault` changes the subject so that the claim must be refuted. `erratum` changes it to what a paper prints:
+    the claim is then expected to be refuted, and to be supported without the change.
+    """
+    if not isinstance(id, str) or not re.fullmatch(r"\w[\w.-]*", id) or id in list(Verdict):
+        raise ValueError(f"a claim's id is made of letters, digits, '.', '-' and '_' and is no verdict, got {id!r}")
+    if fault and erratum:
+        raise ValueError(f"{id} has both a fault and an erratum; an erratum's control is the repaired form")
+
+    def declare(body: Body) -> Claim:
+        inputs, parameters = getattr(body, "inputs", {}), inspect.signature(body).parameters
+        if missing := [name for name in parameters if name not in (*inputs, *SUPPLIED)]:
+            raise TypeError(f"{id} takes {', '.join(missing)}, which its @cases does not give")
+        if unknown := [name for name in first or {} if name not in inputs]:
+            raise TypeError(f"{id} has {', '.join(unknown)} in first, but not in its @cases")
+        return Claim(id, body, source, inputs, require_integer(examples, "examples"), first or {}, fault, erratum)
+
+    return declare
+
+
+def call_with(function: Callable[..., Any], available: dict[str, Any]) -> Any:
+    """Call `function` with those of the `available` values that it names."""
+    return function(**{name: available[name] for name in inspect.signature(function).parameters if name in available})

@@ -1,0 +1,44 @@
+"""Hypothesis, set up so that a seed alone decides the examples."""
+
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import hypothesis
+from hypothesis import HealthCheck, Phase
+from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
+
+
+def explore(strategy: st.SearchStrategy[Any], test: Callable[[Any], None], examples: int, seed: int) -> None:
+    """Call `test` on drawn examples. If it raises, shrink the example and raise that error."""
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        hypothesis.settings.get_profile("default"),  # not whichever one the variable CI or a conftest has loaded
+        max_examples=examples,
+        deadline=None,
+        derandomize=False,
+        database=None,
+        report_multiple_bugs=False,
+        phases=[Phase.generate, Phase.target, Phase.shrink],
+        verbosity=hypothesis.Verbosity.quiet,
+        # A slow machine must not change a verdict; and plain pytest may run one claim twice.
+        suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors, HealthCheck.nested_given],
+    )
+    @hypothesis.given(strategy)
+    def run(example: Any) -> None:
+        test(example)
+
+    # Hypothesis mixes in constants from whatever local source is imported. That would make a verdict depend
+    # on the kind of install, and on which other claims run.
+    with mock.patch.object(providers, "_get_local_constants", providers.Constants):
+        providers.CONSTANTS_CACHE.cache.clear()
+        run()
+
+
+def draw_one(strategy: st.SearchStrategy[Any], seed: int) -> Any:
+    """A random example. Hypothesis starts with the simplest, so this takes its second."""
+    examples: list[Any] = []
+    explore(strategy, examples.append, 2, seed)
+    return examples[-1]

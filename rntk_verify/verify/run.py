@@ -1,0 +1,82 @@
+"""A run: options that have been checked against the claims, and the data that they name."""
+
+import difflib
+import os
+import platform
+from collections import Counter
+from collections.abc import Collection, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rntk_verify import __version__
+from rntk_verify.data.files import read_dataset
+from rntk_verify.verify.cases import CaseSource
+from rntk_verify.verify.claims import Claim
+from rntk_verify.verify.options import Options, UsageError
+from rntk_verify.verify.search import Search
+from rntk_verify.verify.subject import Subject
+from rntk_verify.verify.verdicts import Result
+
+# The budget is split as if this many claims ran, so that a claim gets the same share alone as in company.
+BUDGET_SHARES = 64
+
+
+class Run:
+    def __init__(self, claims: Sequence[Claim], options: Options) -> None:
+        self.options = options
+        self.subject = Subject(_device(options.device))
+        self.budget = options.false_refutations / max(BUDGET_SHARES, len(claims))
+        for id, count in Counter(claim.id for claim in claims).items():
+            if count > 1:
+                raise UsageError(f"{count} claims have the id {id}")
+        inputs = {name for claim in claims for name in claim.inputs}
+        for name in options.settings:
+            require_known(name, inputs, "input of the selected claims")
+        try:
+            self.data = read_dataset(Path(options.data)).points if options.data else None
+        except (OSError, ValueError, MemoryError) as error:
+            raise UsageError(f"--data: {error}") from error
+        self.sources = {claim: CaseSource(claim, options, self.data) for claim in claims}
+        if self.data is not None and not any(source.points for source in self.sources.values()):
+            raise UsageError("--data has no effect: none of the selected claims takes points")
+
+    def check(self, claim: Claim, control: bool = False) -> Result:
+        return Search(self.sources[claim], self.subject, self.budget, control).run()
+
+    def describe(self) -> dict[str, Any]:
+        device = self.subject.device
+        environment = {
+            "rntk-verify": __version__,
+            **{package: version(package) for package in ("torch", "numpy", "numba", "hypothesis")},
+            "python": platform.python_version(),
+            "platform": platform.platform(),
+            "cores": os.cpu_count(),
+            "threads": torch.get_num_threads(),
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        }
+        data = None if self.data is None else {"rows": len(self.data), "dim": self.data.shape[1]}
+        return {"environment": environment, "data": data}
+
+
+def check_claim(claim: Claim, *, control: bool = False, **options: Any) -> Result:
+    """Run one claim, or its control, in this process. `options` are the fields of `Options`."""
+    if control and not claim.has_control:
+        raise UsageError(f"{claim.id} has neither a fault nor an erratum, so it has no control")
+    return Run([claim], Options(**options)).check(claim, control)
+
+
+def require_known(name: str, known: Collection[str], kind: str) -> None:
+    if name not in known:
+        close = difflib.get_close_matches(name, known, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"there are: {', '.join(sorted(known)) or 'none'}"
+        raise UsageError(f"{name} is no {kind}; {hint}")
+
+
+def _device(name: str) -> torch.device:
+    usable = ["cpu"] + ["cuda"] * torch.cuda.is_available() + [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+    if name not in usable:
+        raise UsageError(f"the device {name} is not available; this machine has: {', '.join(usable)}")
+    return torch.device(name)

@@ -1,0 +1,43 @@
+"""What claims are about."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from rntk_verify.flows.orthogonal import isospectral_path
+from rntk_verify.kernels.base import Kernel
+from rntk_verify.kernels.residual_ntk import ResidualNTK
+from rntk_verify.kernels.sampler import sample_tangent_kernel
+from rntk_verify.kernels.spectrum import multiplicity
+from rntk_verify.networks.residual import ResidualNetwork
+from rntk_verify.verify.precise import precise_kernel, precise_path
+
+
+def _draw(depth: int, branch_scale: float, x: Tensor, width: int, seed: int, **options: Any) -> Tensor:
+    return sample_tangent_kernel(ResidualNTK(depth, branch_scale), x, width, seed, **options)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The objects under test. A claim reaches them only through here, so that they can be swapped."""
+
+    device: torch.device
+    single: torch.dtype = torch.float32  # for claims that search in single precision
+    kernel: Callable[[int, float], Kernel] = ResidualNTK
+    network: Callable[..., ResidualNetwork] = ResidualNetwork
+    draw_tangent_kernel: Callable[..., Tensor] = _draw
+    multiplicity: Callable[[int, int], int] = multiplicity
+    path: Callable[..., Tensor] = isospectral_path
+
+    def but(self, **parts: Any) -> "Subject":
+        """This subject with some parts replaced."""
+        return replace(self, **parts)
+
+    def in_higher_precision(self) -> "Subject":
+        return self.but(single=torch.float64, kernel=precise_kernel, path=precise_path)
+
+
+Change: TypeAlias = Callable[[Subject], Subject]

@@ -1,0 +1,72 @@
+"""Results on the terminal. Everything goes through `Text`, so that brackets in users' words are not markup."""
+
+from collections import Counter
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rntk_verify.verify.report import Report
+from rntk_verify.verify.verdicts import Result, Verdict, describe_case
+
+
+def console(stderr: bool = False) -> Console:
+    """Logs have no width of their own, so they get enough for a row on one line."""
+    detected = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not detected.is_terminal:
+        detected.width = max(detected.width, 170)
+    return detected
+
+
+def verdict_text(result: Result) -> Text:
+    if result.verdict == result.expected:
+        return Text(result.verdict + (", as expected" if result.verdict == Verdict.REFUTED else ""), "green")
+    return Text(result.verdict.upper(), "bold yellow" if result.verdict == Verdict.INCONCLUSIVE else "bold red")
+
+
+def show_report(report: Report, out: Console) -> None:
+    table = _table("claim", "source", "measured", "bound", "verdict")
+    for result in report.claims:
+        lead = [Text(result.id, "bold"), Text(result.source), verdict_text(result)]
+        shown = [found for found in result.findings if found.measured]
+        for index, found in enumerate(shown or [None]):
+            style = "red" if found and found.verdict == Verdict.REFUTED else ""
+            cells = [Text(f"{found.what}: {found.measured}", style), Text(found.bound)] if found else [Text(), Text()]
+            id, source, verdict = [Text()] * 3 if index else lead
+            table.add_row(id, source, *cells, verdict)
+        table.add_section()
+    out.print(table)
+    for result in report.claims:
+        if result.counterexample is not None:
+            out.print(f"{result.id}: at {describe_case(result.counterexample)}; {result.reason}", soft_wrap=True)
+        elif result.reason:
+            out.print(f"{result.id}: {result.reason}", soft_wrap=True)
+    if report.data:
+        out.print(f"Data: {report.data['rows']} points of dimension {report.data['dim']}, projected to the sphere.")
+        for result in (result for result in report.claims if result.data):
+            out.print(f"  {result.id}: {result.data}")
+    counts = Counter(result.verdict for result in report.claims)
+    surprises = sum(result.verdict != result.expected for result in report.claims)
+    summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]) or "No verdicts"
+    ending = f"{surprises} not as expected" if surprises else "all as expected"
+    out.print(f"{summary}; {ending}." + (f" Not run: {', '.join(report.pending)}." if report.pending else ""))
+
+
+def show_claims(claims: list[dict[str, Any]], out: Console) -> None:
+    table = _table("claim", "source", "expected", "inputs", "statement")
+    for claim in claims:
+        statement = " ".join(claim["statement"].split("\n\n")[0].replace("$", "").split())
+        cells = claim["id"], claim["source"], claim["expected"], ", ".join(claim["inputs"]), statement
+        table.add_row(*map(Text, cells), end_section=True)
+    out.print(table)
+
+
+def _table(*columns: str) -> Table:
+    table = Table(box=box.HORIZONTALS, pad_edge=False)
+    for column in columns:
+        table.add_column(
+            column, overflow="fold", no_wrap=column == "claim", max_width=24 if column == "source" else None
+        )
+    return table

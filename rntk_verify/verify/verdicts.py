@@ -1,0 +1,76 @@
+"""What a check concludes. Nothing here imports torch: the command line reads these too."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Verdict(StrEnum):
+    SUPPORTED = "supported"
+    REFUTED = "refuted"
+    INCONCLUSIVE = "inconclusive"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One piece of evidence, judged. `verdict` is None where it speaks neither for nor against."""
+
+    what: str
+    verdict: Verdict | None
+    measured: str = ""
+    bound: str = ""
+    value: float | None = None
+    severity: float = 0.0  # orders the findings of one `what`: the report shows the largest
+    sampled: bool = False
+    reason: str = ""  # why there is no clear verdict, and what would settle it
+    details: dict[str, Any] = field(default_factory=dict)
+    case: dict[str, Any] = field(default_factory=dict)
+    cases: int = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    """The outcome of one claim, as it stands in `report.json`."""
+
+    id: str
+    source: str
+    statement: str
+    expected: Verdict
+    verdict: Verdict
+    reason: str = ""
+    findings: list[Finding] = field(default_factory=list)
+    counterexample: dict[str, Any] | None = None
+    cases: int = 0
+    cases_outside_premise: int = 0
+    data: str = ""
+    seconds: float = 0.0
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Result":
+        findings = [
+            Finding(**{**found, "verdict": found["verdict"] and Verdict(found["verdict"])})
+            for found in stored["findings"]
+        ]
+        verdicts = {name: Verdict(stored[name]) for name in ("expected", "verdict")}
+        return cls(**{**stored, **verdicts, "findings": findings})
+
+    def fails(self, fail_on: tuple[str, ...]) -> bool:
+        """An expected verdict never fails, and support for what should have been refuted always does."""
+        return self.verdict != self.expected and self.verdict in (*fail_on, Verdict.SUPPORTED)
+
+
+def describe_case(case: dict[str, Any]) -> str:
+    """The stored values of a case on one line, with large arrays reduced to their shape."""
+
+    def describe(value: Any) -> str:
+        if isinstance(value, dict) and "rows" in value:
+            return f"<{len(value['rows'])} rows of the data>"
+        if isinstance(value, dict) and "tensor" in value:
+            text = describe(value["tensor"])
+            return text if len(text) <= 100 else f"<{'×'.join(map(str, value['shape']))} array>"
+        if isinstance(value, list):
+            return f"[{', '.join(map(describe, value))}]"
+        return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+    return ", ".join(f"{name}={describe(value)}" for name, value in case.items())

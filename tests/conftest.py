@@ -1,0 +1,43 @@
+import os
+import resource
+import subprocess
+import sys
+
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def global_state_is_left_alone():
+    def state():
+        return torch.get_rng_state().tolist(), torch.get_num_threads(), torch.get_float32_matmul_precision()
+
+    before = state()
+    yield
+    assert state() == before
+
+
+@pytest.fixture(params=["highest", "medium"])
+def matmul_precision(request):
+    """ "medium" allows TF32 on a GPU, and bfloat16 on some CPUs."""
+    torch.set_float32_matmul_precision(request.param)
+    yield
+    torch.set_float32_matmul_precision("highest")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the command in an empty folder."""
+
+    def run(*arguments, env=None, limits=None):
+        def restrict():
+            for limit, value in (limits or {}).items():
+                resource.setrlimit(limit, (value, value))
+
+        command = [sys.executable, "-P", "-m", "rntk_verify", *map(str, arguments)]
+        environment = os.environ | (env or {})
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, preexec_fn=restrict
+        )
+
+    return run

@@ -1,0 +1,92 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import rntk_verify as rv
+from rntk_verify.verify.statistics import frequency_interval, mean_interval, slope_interval
+
+SIZES = 2.0 ** np.arange(4, 10)
+
+
+def noisy(exponent, noise, replicates=20):
+    return SIZES**exponent * np.exp(noise * np.random.default_rng(0).standard_normal((replicates, len(SIZES))))
+
+
+@pytest.mark.parametrize(
+    ("evidence", "verdict"),
+    [
+        (rv.at_most("x", [1, 2], 2), "supported"),
+        (rv.at_most("x", [1, 2 + 1e-9], 2), "refuted"),
+        (rv.at_most("x", [1, 2 + 1e-9], 2, rounding=1e-8), "supported"),
+        (rv.at_most("x", [0, 1e-300], [5, 0]), "refuted"),
+        (rv.at_most("x", -3, -2), "supported"),
+        (rv.at_least("x", -1e-9, 0, rounding=1e-10), "refuted"),
+        (rv.at_least("x", [3, -1], 2), "refuted"),
+        (rv.at_least("x", 3, 2), "supported"),
+        (rv.equal("x", [1, 2], [1, 2.1], rounding=0.05), "refuted"),
+        (rv.equal("x", 0, 0), "supported"),
+        (rv.positive("x", 1e-3, rounding=1e-9), "supported"),
+        (rv.positive("x", -1e-12, rounding=1e-9), "inconclusive"),
+        (rv.positive("x", -1e-3, rounding=1e-9), "refuted"),
+        (rv.rate("x", SIZES, noisy(-0.5, 0.1), at_most=-0.2), "supported"),
+        (rv.rate("x", SIZES, noisy(-0.1, 0.1), at_most=-0.2), "refuted"),
+        (rv.rate("x", SIZES, noisy(-0.5, 9.0), at_most=-0.2), "inconclusive"),
+        (rv.rate("x", SIZES, noisy(-0.5, 0.1), at_least=-0.2), "refuted"),
+        (rv.rate("x", SIZES, noisy(-0.5, 0.1), exactly=-0.5, margin=0.05), "supported"),
+        (rv.rate("x", SIZES, noisy(-0.7, 0.1), exactly=-0.5, margin=0.05), "refuted"),
+        (rv.rate("x", SIZES, np.log(SIZES) / SIZES, exactly=-1, margin=1e-9, log_power=1), "supported"),
+        (rv.rate("x", SIZES, np.log(SIZES) / SIZES, exactly=-1, margin=0.1), "refuted"),
+        (rv.rate("x", SIZES, 1 / SIZES + 0.01, at_most=-0.5), "inconclusive"),
+        (rv.rate("x", SIZES, 1 / SIZES, at_most=-0.5, rounding=0.01), "inconclusive"),
+        (rv.bounded("x", SIZES, noisy(0, 0.1), margin=0.05), "supported"),
+        (rv.bounded("x", SIZES, noisy(0.2, 0.1), margin=0.05), "refuted"),
+        (rv.bounded("x", SIZES, noisy(-0.2, 0.1), margin=0.05, below_too=True), "refuted"),
+        (rv.with_probability("x", [True] * 500, at_least=0.95), "supported"),
+        (rv.with_probability("x", [True] * 10, at_least=0.95), "inconclusive"),
+        (rv.with_probability("x", [True, False] * 50, at_least=0.95), "refuted"),
+        (rv.on_average("x", noisy(0, 0.1), at_most=1.1), "supported"),
+        (rv.on_average("x", noisy(0, 0.1), at_least=1.1), "refuted"),
+    ],
+)
+def test_verdict(evidence, verdict):
+    finding = evidence.judge(1e-3)
+    assert finding.verdict == verdict
+    assert bool(finding.reason) == (verdict == "inconclusive")
+
+
+def test_inequality_reports_the_worst_ratio():
+    finding = rv.at_most("x", [1, 9, 20], [2, 10, 100]).judge(1e-3)
+    assert finding.value == 9 and finding.details["ratio"] == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: rv.at_most("x", math.nan, 1),
+        lambda: rv.at_most("x", [], 1),
+        lambda: rv.at_most("x", 1, 0, rounding=math.inf),
+        lambda: rv.rate("x", SIZES, SIZES),
+        lambda: rv.rate("x", SIZES, SIZES[1:], at_most=1),
+        lambda: rv.rate("x", SIZES, noisy(0, 1, replicates=2), at_most=1).judge(0.1),
+        lambda: rv.with_probability("x", [0.5], at_least=0.1),
+    ],
+)
+def test_evidence_that_could_not_fail_is_an_error(build):
+    with pytest.raises(ValueError):
+        build()
+
+
+def test_intervals_match_scipy():
+    samples = np.random.default_rng(0).standard_normal(9)
+    assert mean_interval(samples, 0.01)[1:] == pytest.approx(stats.ttest_1samp(samples, 0).confidence_interval(0.99))
+    for successes in (0, 3, 20):
+        exact = stats.binomtest(successes, 20).proportion_ci(0.99)
+        assert frequency_interval(successes, 20, 0.01)[1:] == pytest.approx(exact)
+
+
+def test_slope_interval_covers_when_sizes_share_their_noise():
+    rng, x = np.random.default_rng(0), np.log(SIZES)
+    intervals = [slope_interval(x, rng.standard_normal((5, 6)).cumsum(axis=1) - x, 0.1) for _ in range(2000)]
+    assert np.mean([low <= -1 <= high for _, low, high in intervals]) == pytest.approx(0.9, abs=0.025)
