@@ -1,0 +1,1 @@
+"""Speed tracking: asv suites, comparisons with peers, and stored results."""

@@ -1,0 +1,1 @@
+"""Speed against other software, on the same inputs and with the values compared."""

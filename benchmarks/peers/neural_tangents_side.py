@@ -1,0 +1,52 @@
+"""Runs in the peers' environment: `python -m benchmarks.peers.neural_tangents_side JOB INPUTS.npz OUTPUT.npz`."""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import neural_tangents as nt
+import numpy as np
+from neural_tangents import stax
+
+from benchmarks.peers.timing import Timed, timed
+
+
+def limit_kernel(dim, depth, a):
+    """r: the tangent kernel is zeroed after the input layer, there is no output layer, and S is divided out."""
+    branch = stax.serial(stax.Dense(1, 2**0.5, None), stax.Relu(), stax.Dense(1, a, None))
+    block = stax.serial(stax.FanOut(2), stax.parallel(branch, stax.Identity()), stax.FanInSum())
+    embed, body = stax.Dense(1, dim**0.5, None)[2], stax.serial(*[block] * depth)[2]
+
+    def kernel(x, y):
+        embedded = embed(x, y)
+        return body(embedded.replace(ntk=0 * embedded.nngp)).ntk / (2 * depth * a**2 * (1 + a**2) ** (depth - 1))
+
+    return jax.jit(kernel)
+
+
+def gram(x, y, depth, branch_scale) -> Timed:
+    kernel = limit_kernel(x.shape[1], int(depth), float(branch_scale))
+    return timed(lambda: kernel(x, y).block_until_ready())
+
+
+def tangent_kernel(x, embedding, inner, outer, readout, branch_scale) -> Timed:
+    """The fastest of the library's three implementations."""
+    a, width, depth = float(branch_scale), len(readout), len(inner)
+
+    def network(weights, x):
+        alpha = x @ embedding.T / width**0.5
+        for w, v in weights:
+            alpha = alpha + a / width**0.5 * jax.nn.relu((2 / width) ** 0.5 * alpha @ w.T) @ v.T
+        return alpha @ readout[:, None] / (2 * depth * a**2 * (1 + a**2) ** (depth - 1)) ** 0.5
+
+    weights = list(zip(inner, outer, strict=True))
+    kernels = [jax.jit(nt.empirical_ntk_fn(network, vmap_axes=0, implementation=choice)) for choice in (1, 2, 3)]
+    timings = [timed(lambda kernel=kernel: kernel(x, None, weights).block_until_ready()) for kernel in kernels]
+    return min(timings, key=lambda timing: timing.seconds)
+
+
+if __name__ == "__main__":
+    job, source, target = sys.argv[1:]
+    inputs = np.load(source)
+    jax.config.update("jax_enable_x64", bool(inputs["x"].dtype == np.float64))
+    np.savez(target, **globals()[job](**{name: jnp.asarray(array) for name, array in inputs.items()})._asdict())

@@ -1,0 +1,107 @@
+"""The rows of the speed table."""
+
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import rntk_verify as rv
+from benchmarks.peers.timing import Timed, timed
+from benchmarks.suites import plain
+from benchmarks.suites.feature import distance
+from benchmarks.suites.inputs import path_problem
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    peer: str
+    seconds: float
+    peer_seconds: float
+    target: float | None  # the least ratio of the peer's time to ours
+    difference: float
+    tolerance: float
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_seconds / self.seconds
+
+
+def compare(work: str, peer: str, ours: Timed, theirs: Timed, target: float | None, tolerance: float) -> Row:
+    return Row(work, peer, ours.seconds, theirs.seconds, target, distance(ours.value, theirs.value), tolerance)
+
+
+@dataclass(frozen=True)
+class Bench:
+    device: str
+    peer_python: Path | None
+
+    def timed(self, run: Callable[[], Any], **options: Any) -> Timed:
+        def finished() -> Any:
+            value = run()
+            if self.device == "cuda":
+                torch.cuda.synchronize()
+            return value
+
+        return timed(finished, **options)
+
+    def neural_tangents(self, job: str, **inputs: Any) -> Timed:
+        with tempfile.TemporaryDirectory() as folder:
+            source, target = Path(folder, "in.npz"), Path(folder, "out.npz")
+            np.savez(source, **{name: np.asarray(value) for name, value in inputs.items()})
+            command = [self.peer_python, "-m", "benchmarks.peers.neural_tangents_side", job, source, target]
+            run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+            if run.returncode:
+                raise RuntimeError(f"neural-tangents failed:\n{run.stderr[-2000:]}")
+            with np.load(target) as result:
+                return Timed(float(result["seconds"]), torch.from_numpy(result["value"]))
+
+
+def gram(bench: Bench) -> Iterator[Row]:
+    for n, dim, depth, target in ((4096, 3, 5, 40), (4096, 3, 32, 300), (4096, 784, 5, None), (64, 3, 5, 2)):
+        x, y = (rv.sample_sphere(n, dim, seed=seed).to(bench.device) for seed in (0, 1))
+        kernel, work = rv.ResidualNTK(depth), f"Gram {n}×{n}, d = {dim}, L = {depth}, float64"
+        ours = bench.timed(lambda: kernel(x, y))
+        if dim == 784:
+            product = bench.timed(lambda: x @ y.T)
+            product = product._replace(value=plain.ntk(product.value, depth, 0.5))
+            yield compare(work, "the bare matrix product", ours, product, 1 / 1.15, 1e-11)
+        if bench.peer_python:
+            theirs = bench.neural_tangents("gram", x=x, y=y, depth=depth, branch_scale=0.5)
+            yield compare(work, "neural-tangents", ours, theirs, target, 1e-8)
+
+
+def tangent_kernel(bench: Bench) -> Iterator[Row]:
+    net = rv.ResidualNetwork(3, 512, mirrored=False, device=bench.device)
+    x, work = rv.sample_sphere(64, 3).float().to(bench.device), "tangent kernel, n = 64, m = 512, L = 5, float32"
+    ours = bench.timed(lambda: net.tangent_kernel(x))
+    yield compare(work, "torch.func", ours, bench.timed(lambda: plain.tangent_kernel(net, x)), 25, 1e-4)
+    if bench.peer_python:
+        weights = torch.stack(list(net.parameters())).detach()
+        frozen = {"embedding": net.embedding, "readout": net.readout, "branch_scale": 0.5}
+        theirs = bench.neural_tangents("tangent_kernel", x=x, inner=weights[::2], outer=weights[1::2], **frozen)
+        yield compare(work, "neural-tangents", ours, theirs, 25, 1e-4)
+
+
+def kernel_draw(bench: Bench) -> Iterator[Row]:
+    """The two sides are different draws, so they agree only as far as two draws do: to a few times 4/√m."""
+    x, width = rv.sample_sphere(8, 3).float().to(bench.device), 4096
+    ours = bench.timed(lambda: rv.sample_tangent_kernel(rv.ResidualNTK(), x, width))
+    dense = bench.timed(lambda: rv.ResidualNetwork(3, width, mirrored=False, device=bench.device))
+    theirs = dense._replace(value=dense.value.tangent_kernel(x))
+    yield compare("kernel draw, n = 8, L = 5, m = 4096, float32", "building the dense network", ours, theirs, 100, 0.3)
+
+
+def paths(bench: Bench) -> Iterator[Row]:
+    for size, target in ((16, 3), (64, 2.5)):
+        problem = [matrix.to(bench.device) for matrix in path_problem(256, size)]
+        ours, theirs = (bench.timed(lambda: path(*problem)) for path in (rv.isospectral_path, plain.path))
+        yield compare(f"256 W paths, 25 steps, h = {size}, float64", "batched matrix_exp", ours, theirs, target, 1e-11)
+
+
+GROUPS = [gram, tangent_kernel, kernel_draw, paths]

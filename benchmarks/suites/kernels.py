@@ -1,0 +1,77 @@
+import torch
+
+import rntk_verify as rv
+
+from . import plain
+from .feature import Feature, Work, distance, grid, sizes
+
+
+class Gram(Feature):
+    params = grid(
+        "n=64 d=3 L=5",
+        "n=4096 d=3 L=5",
+        "n=4096 d=3 L=32",
+        "n=4096 d=784 L=5",
+        "n=4096 d=784 L=5 symmetric",
+        "n=4096 d=3 L=5 clustered",
+    )
+
+    @staticmethod
+    def prepare(case, place):
+        size = sizes(case)
+        x, y = (rv.sample_sphere(size["n"], size["d"], seed=seed) for seed in (0, 1))
+        if "clustered" in size:
+            x, y = (rv.project_to_sphere(x[0] + 1e-6 * points) for points in (x, y))
+        x, y = place(x), None if "symmetric" in size else place(y)
+        kernel, exact = rv.ResidualNTK(size["L"]), rv.precise_kernel(size["L"], 0.5)
+        sample = x[:12], (x if y is None else y)[:12]
+        return Work(lambda: kernel(x, y), lambda gram: distance(gram[:12, :12], exact(*(z.double() for z in sample))))
+
+
+class GramGradient(Feature):
+    params = grid("n=64 d=3", "n=2048 d=64")
+
+    @staticmethod
+    def prepare(case, place):
+        size, kernel = sizes(case), rv.ResidualNTK()
+        x, y = (place(rv.sample_sphere(size["n"], size["d"], seed=seed)) for seed in (0, 1))
+
+        def by_recursion(x):
+            return plain.ntk(rv.project_to_sphere(x) @ rv.project_to_sphere(y.double()).T, 5, 0.5).mean(dim=1).sum()
+
+        return Work(
+            lambda: torch.autograd.grad(kernel(x.requires_grad_(), y).mean(dim=1).sum(), x)[0],
+            lambda gradient: distance(gradient[:8], torch.func.grad(by_recursion)(x[:8].detach().double())),
+        )
+
+
+class KernelDraw(Feature):
+    """Its error is the gap to the limit, which is sampling noise of about 4/√m."""
+
+    params = grid("m=64", "m=4096", "m=65536", "m=1048576")
+
+    @staticmethod
+    def prepare(case, place):
+        kernel, x, width = rv.ResidualNTK(), place(rv.sample_sphere(8, 3)), sizes(case)["m"]
+        return Work(
+            lambda: rv.sample_tangent_kernel(kernel, x, width),
+            lambda draw: max(distance(draw, kernel(x)), 12 / width**0.5),
+        )
+
+
+class Spectrum(Feature):
+    """Spectra are computed in float64 on the CPU."""
+
+    params = ["d=3 k=256", "d=2 k=8192", "d=3072 k=128"], ["float64"], ["cpu"]
+
+    @staticmethod
+    def prepare(case, place):
+        size = sizes(case)
+
+        def spectrum(kernel, degree):
+            return rv.mercer_spectrum(kernel, size["d"], degree).eigenvalues
+
+        return Work(
+            lambda: spectrum(rv.ResidualNTK(), size["k"]),
+            lambda eigenvalues: distance(eigenvalues[:9], spectrum(rv.precise_kernel(5, 0.5), 8)),
+        )
