@@ -1,12 +1,14 @@
 """Planted faults. Each changes the subject, never a bound, and some claim must notice."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rntk_verify import AngleKernel, Kernel, ResidualNetwork, Subject
+from rntk_verify import AngleKernel, FlowState, Kernel, KernelFlow, NetworkFlow, ResidualNetwork, Subject
 
 
 def _with_kernel(subject: Subject, change: Callable[[Kernel, Tensor], Tensor]) -> Subject:
@@ -39,16 +41,91 @@ def misscaled_output(subject: Subject) -> Subject:
     )
 
 
-def imperfect_mirror(subject: Subject) -> Subject:
-    """The last matrix of the second copy is 1% too large."""
-
+def _with_network(subject: Subject, change: Callable[[ResidualNetwork], object]) -> Subject:
     def network(*args: Any, **options: Any) -> ResidualNetwork:
         net = subject.network(*args, **options)
-        if net.mirrored:
-            [*net.parameters()][-1].data *= 1.01
+        with torch.no_grad():
+            change(net)
         return net
 
     return subject.but(network=network)
+
+
+def imperfect_mirror(subject: Subject) -> Subject:
+    """The last matrix of the second copy is 1% too large."""
+    return _with_network(subject, lambda net: [*net.parameters()][-1].mul_(1.01 if net.mirrored else 1))
+
+
+def doubled_variance(subject: Subject) -> Subject:
+    """He's factor √2 is in the weights as well as in the layer."""
+    return _with_network(subject, lambda net: [weight.mul_(math.sqrt(2)) for weight in net.parameters()])
+
+
+def heavy_tails(subject: Subject) -> Subject:
+    """The weights have unit variance, but are fifth powers of Gaussians."""
+    return _with_network(subject, lambda net: [weight.pow_(5).div_(math.sqrt(945)) for weight in net.parameters()])
+
+
+def growing_embedding(subject: Subject) -> Subject:
+    """The input layer is divided by the fourth root of the width, not by its square root."""
+    return _with_network(subject, lambda net: net.embedding.mul_(net.width**0.25))
+
+
+def units_on_the_kink(subject: Subject) -> Subject:
+    """Half the rows of each W start a thousand times too small, so that any change flips their units."""
+    return _with_network(subject, lambda net: [w[::2].mul_(1e-3) for w in [*net.parameters()][::2]])
+
+
+def capped_width(subject: Subject) -> Subject:
+    """The network has 256 units, whatever it is asked for."""
+    return subject.but(network=lambda dim, width, *args, **options: subject.network(dim, 256, *args, **options))
+
+
+def _with_states(subject: Subject, change: Callable[[FlowState], FlowState]) -> Subject:
+    class Flow(NetworkFlow):
+        def steps(self) -> Iterator[FlowState]:
+            return map(change, super().steps())
+
+    return subject.but(network_flow=Flow)
+
+
+def slow_clock(subject: Subject) -> Subject:
+    """Training takes four times as long as it should."""
+    return _with_states(subject, lambda state: replace(state, time=4 * state.time))
+
+
+def weight_decay(subject: Subject) -> Subject:
+    """Training also shrinks every weight by 0.1%."""
+
+    def decayed(state: FlowState) -> FlowState:
+        return replace(state, network=state.network.with_weights([0.999 * w for w in state.network.parameters()]))
+
+    return _with_states(subject, decayed)
+
+
+def summed_loss(subject: Subject) -> Subject:
+    """The kernel flow follows the sum of the squared errors, not their mean, and so runs n times too fast."""
+
+    class Flow(KernelFlow):
+        def spans(self, times: Tensor) -> Tensor:
+            return times.flatten()
+
+    return subject.but(kernel_flow=Flow)
+
+
+def hidden_early_stop(subject: Subject) -> Subject:
+    """The kernel flow ends at t = 100, like a solver with too few iterations."""
+
+    class Flow(KernelFlow):
+        def spans(self, times: Tensor) -> Tensor:
+            return super().spans(times.clamp(max=100))
+
+    return subject.but(kernel_flow=Flow)
+
+
+def inverted_corruption(subject: Subject) -> Subject:
+    """Labels are kept, not replaced, with the given probability."""
+    return subject.but(corrupt_labels=lambda y, p, **options: subject.corrupt_labels(y, 1 - p, **options))
 
 
 def unconstrained_weights(subject: Subject) -> Subject:

@@ -1,7 +1,7 @@
 """The finite network's tangent kernel at initialisation."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, TypedDict, Unpack
 
 import numpy as np
 import torch
@@ -14,7 +14,6 @@ from rntk_verify.verify.strategies import BranchScale, Depth, Dim, Replicates, W
 from . import errata, faults
 from .common import PAPER_SETTING, SHALLOW_ARCHITECTURES
 
-MaxWidth = Annotated[int, Range(2**10, 2**24)]
 WIDE_NETWORKS = {
     **SHALLOW_ARCHITECTURES,
     "dim": dims(),
@@ -24,45 +23,39 @@ WIDE_NETWORKS = {
 }
 
 
-def convergence(
-    subject: Subject,
-    rng: np.random.Generator,
-    depth: int,
-    branch_scale: float,
-    x: Tensor,
-    max_width: int,
-    replicates: int,
-) -> Iterator[Evidence]:
-    widths = [max_width // 4**step for step in (4, 3, 2, 1, 0)]
-    limit = subject.kernel(depth, branch_scale)(x)
+class Wide(TypedDict):
+    subject: Subject
+    rng: np.random.Generator
+    depth: Depth
+    branch_scale: BranchScale
+    dim: Dim
+    x: Tensor
+    max_width: Annotated[int, Range(2**10, 2**24)]
+    replicates: Replicates
 
-    def gap(width: int) -> float:
-        # float32 rounding is a thousand times below the smallest gap.
-        draw = subject.draw_tangent_kernel(depth, branch_scale, x.float(), width, new_seed(rng))
-        return (draw - limit).abs().max().item()
 
-    gaps = np.array([[gap(width) for width in widths] for _ in range(replicates)])
+def draw(case: Wide, width: int) -> Tensor:
+    # float32 rounding is a thousand times below the smallest gap.
+    arguments = case["depth"], case["branch_scale"], case["x"].float(), width, new_seed(case["rng"])
+    return case["subject"].draw_tangent_kernel(*arguments)
+
+
+def convergence(case: Wide) -> Iterator[Evidence]:
+    widths = [case["max_width"] // 4**step for step in (4, 3, 2, 1, 0)]
+    limit = case["subject"].kernel(case["depth"], case["branch_scale"])(case["x"])
+    gaps = np.array([[(draw(case, m) - limit).abs().max().item() for m in widths] for _ in range(case["replicates"])])
     yield rate("width exponent of the gap", widths, gaps, at_most=-1 / 5)
     yield rate("the same, against −1/2", widths, gaps, exactly=-1 / 2, margin=0.2)
-    yield observed(f"gap at width {max_width}", gaps[:, -1].mean())
+    yield observed(f"gap at width {widths[-1]}", gaps[:, -1].mean())
 
 
 @claim(
     "kernel-gap-init", source="[RN] Thm 7.1, Cor. 7.2", examples=2, first=PAPER_SETTING, fault=faults.misscaled_output
 )
 @cases(**WIDE_NETWORKS)
-def test_tangent_kernel_tends_to_the_limit(
-    subject: Subject,
-    rng: np.random.Generator,
-    depth: Depth,
-    branch_scale: BranchScale,
-    dim: Dim,
-    x: Tensor,
-    max_width: MaxWidth,
-    replicates: Replicates,
-) -> Iterator[Evidence]:
+def test_tangent_kernel_tends_to_the_limit(**case: Unpack[Wide]) -> Iterator[Evidence]:
     """$max |r^m_0(x, x′) − r(x, x′)| = O(m^{−1/5})$ over fixed points. The real exponent is $−1/2$."""
-    yield from convergence(subject, rng, depth, branch_scale, x, max_width, replicates)
+    yield from convergence(case)
 
 
 @claim(
@@ -73,47 +66,28 @@ def test_tangent_kernel_tends_to_the_limit(
     erratum=errata.unnormalized_network,
 )
 @cases(**WIDE_NETWORKS | {"max_width": by_profile(2**14, 2**16, 2**18)})
-def test_printed_network_tends_to_the_limit(
-    subject: Subject,
-    rng: np.random.Generator,
-    depth: Depth,
-    branch_scale: BranchScale,
-    dim: Dim,
-    x: Tensor,
-    max_width: MaxWidth,
-    replicates: Replicates,
-) -> Iterator[Evidence]:
+def test_printed_network_tends_to_the_limit(**case: Unpack[Wide]) -> Iterator[Evidence]:
     """The tangent kernel of the network of eq. 3 tends to $r$.
 
     It tends to $S r$, with $S = 2 L a² (1 + a²)^{L−1}$. That rescales time; the paper's rates do not change.
     """
-    yield from convergence(subject, rng, depth, branch_scale, x, max_width, replicates)
-    draw = subject.draw_tangent_kernel(depth, branch_scale, x, 4 * max_width, new_seed(rng))
-    yield observed("r^m(x, x)", draw.diagonal().mean())
+    yield from convergence(case)
+    yield observed("r^m(x, x)", draw(case, 4 * case["max_width"]).diagonal().mean())
 
 
 @claim(
     "recursion-as-printed", source="[RN] eq. 5", examples=2, first=PAPER_SETTING, erratum=errata.minus_in_the_recursion
 )
 @cases(**WIDE_NETWORKS | {"depth": st.integers(3, 8), "max_width": by_profile(2**14, 2**16, 2**18)})
-def test_printed_recursion_is_the_limit(
-    subject: Subject,
-    rng: np.random.Generator,
-    depth: Depth,
-    branch_scale: BranchScale,
-    dim: Dim,
-    x: Tensor,
-    max_width: MaxWidth,
-    replicates: Replicates,
-) -> Iterator[Evidence]:
+def test_printed_recursion_is_the_limit(**case: Unpack[Wide]) -> Iterator[Evidence]:
     """Eq. 5, with $(1 − a²)^{l−1}$ in $K_l$, is the network's limit kernel, whose diagonal is 1.
 
     The factor should be $(1 + a²)^{l−1}$, as in the paper's section 7.5. The paper's rates do not change.
     """
-    premise(depth >= 3, "L ≥ 3, since the misprint has no effect on shallower networks")
-    r = subject.kernel(depth, branch_scale)
-    yield equal("r(x, x)", r(x).diagonal(), 1, rounding=r.gram_error)
-    yield from convergence(subject, rng, depth, branch_scale, x, max_width, replicates)
+    premise(case["depth"] >= 3, "L ≥ 3, since the misprint has no effect on shallower networks")
+    r = case["subject"].kernel(case["depth"], case["branch_scale"])
+    yield equal("r(x, x)", r(case["x"]).diagonal(), 1, rounding=r.gram_error)
+    yield from convergence(case)
 
 
 @claim("mirrored-init", source="[RN] eq. 13", examples=50, fault=faults.imperfect_mirror)

@@ -88,8 +88,9 @@ def test_flow_is_orthogonal_and_isospectral(
 
     # At unit speed, 16 steps are already in the asymptotic range.
     counts = [16, 32, 64, 128]
-    ends = torch.stack([subject.path(w0, q / max(1, speed), n, count)[-1] for count in counts])
-    errors, rounding = ends.diff(dim=0).flatten(1).norm(dim=1), 2 * hidden * path_rounding(hidden, counts[-1])
+    paths = torch.stack([subject.path(w0, q / max(1, speed), n, count)[:: count // 16] for count in counts])
+    errors = paths.diff(dim=0).flatten(2).norm(dim=2).amax(dim=1)
+    rounding = 2 * hidden * path_rounding(hidden, counts[-1])
     if errors.min() < 1000 * rounding:
         yield unmet("order in N", "the path is exact to rounding; other matrices would settle it")
     else:

@@ -2,8 +2,13 @@
 
 from rntk_verify.data.cifar import read_cifar
 from rntk_verify.data.files import read_dataset
-from rntk_verify.data.sphere import angles_between, project_to_sphere, sample_sphere
+from rntk_verify.data.sphere import angles_between, project_to_sphere, sample_sphere, separated_points
+from rntk_verify.data.targets import RKHSTarget, add_noise, corrupt_labels, octant_labels, rkhs_target
+from rntk_verify.flows.kernel_flow import KernelFlow
+from rntk_verify.flows.network_flow import FlowState, NetworkFlow
 from rntk_verify.flows.orthogonal import isospectral_path
+from rntk_verify.flows.risk import excess_risk, sampled_risk, worst_case_risk
+from rntk_verify.flows.stopping import stop_on_held_out, stopping_time
 from rntk_verify.kernels.base import AngleKernel, Kernel
 from rntk_verify.kernels.residual_ntk import ResidualNTK
 from rntk_verify.kernels.sampler import sample_tangent_kernel
@@ -24,14 +29,19 @@ from rntk_verify.verify.verdicts import Verdict
 __all__ = [
     "AngleKernel",
     "Evidence",
+    "FlowState",
     "Kernel",
+    "KernelFlow",
+    "NetworkFlow",
     "ODEtoODE",
+    "RKHSTarget",
     "Range",
     "ResidualNTK",
     "ResidualNetwork",
     "Spectrum",
     "Subject",
     "Verdict",
+    "add_noise",
     "angles_between",
     "at_least",
     "at_most",
@@ -40,13 +50,16 @@ __all__ = [
     "cases",
     "check_claim",
     "claim",
+    "corrupt_labels",
     "equal",
+    "excess_risk",
     "hidden_states",
     "isospectral_path",
     "mercer_spectrum",
     "multiplicity",
     "new_seed",
     "observed",
+    "octant_labels",
     "on_average",
     "positive",
     "precise_kernel",
@@ -55,9 +68,15 @@ __all__ = [
     "rate",
     "read_cifar",
     "read_dataset",
+    "rkhs_target",
     "sample_sphere",
     "sample_tangent_kernel",
+    "sampled_risk",
+    "separated_points",
+    "stop_on_held_out",
+    "stopping_time",
     "strategies",
     "unmet",
     "with_probability",
+    "worst_case_risk",
 ]

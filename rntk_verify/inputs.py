@@ -34,6 +34,17 @@ def as_rows(values: Array, name: str, dim: int | None = None) -> Tensor:
     return rows
 
 
+def as_labelled(x: Array, y: Array) -> tuple[Tensor, Tensor]:
+    """Copies of one or more finite points, and of their labels of shape (n,) or (n, k), on the points' device."""
+    points, labels = (
+        require_finite(t, name).detach() for name, t in (("x", as_rows(x, "x")), ("y", as_tensor(y, "y")))
+    )
+    if labels.ndim not in (1, 2) or len(labels) != len(points) or labels.numel() == 0:
+        shapes = f"x {tuple(points.shape)} and y {tuple(labels.shape)}"
+        raise ValueError(f"y must have shape (n,) or (n, k) for n ≥ 1 points, got {shapes}")
+    return points.clone(), labels.to(points.device, copy=True)
+
+
 def promote(**tensors: Tensor) -> list[Tensor]:
     """The tensors in their common dtype. They must share a device."""
     if len({tensor.device for tensor in tensors.values()}) > 1:
@@ -62,9 +73,9 @@ def require_integer(value: Any, name: str, least: int = 1, most: float = math.in
     return int(value)
 
 
-def require_positive(value: Any, name: str) -> float:
+def require_positive(value: Any, name: str, *, or_zero: bool = False) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be positive and finite, got {value}")
+    if not (0 < float(value) < math.inf or (or_zero and value == 0)):
+        raise ValueError(f"{name} must be finite and {'not negative' if or_zero else 'positive'}, got {value}")
     return float(value)

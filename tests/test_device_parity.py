@@ -1,5 +1,6 @@
 """Every feature on another device agrees with the CPU. PARITY_DEVICE=cpu tries the tests themselves."""
 
+import math
 import os
 
 import pytest
@@ -61,3 +62,30 @@ def test_kernel_draw(dtype):
 @dtypes
 def test_path(dtype):
     assert_parity(rv.isospectral_path, *problem(5, size=16, scale=0.2), dtype=dtype, atol=ACCURACY[dtype])
+
+
+@dtypes
+@pytest.mark.parametrize(
+    ("solver", "t"), [("eigh", 1e4), ("cholesky", math.inf), ("lanczos", 100), ("matrix-free", 100)]
+)
+def test_kernel_flow(solver, t, dtype):
+    def predict(x):
+        return rv.KernelFlow(rv.ResidualNTK(), x[:300], x[:300, :2], solver=solver).predict(x[300:], t)
+
+    assert_parity(predict, rv.sample_sphere(320, 3), dtype=dtype, atol=max(1e-9, ACCURACY[dtype]))
+
+
+@dtypes
+def test_network_flow(dtype):
+    def predict(x):
+        return rv.NetworkFlow(rv.ResidualNetwork(3, 128, 2), x[:6], 0.1 * x[:6, 0]).predict(x, [3, math.inf])
+
+    assert_parity(predict, rv.separated_points(12, 3), dtype=dtype, atol=1e-3)  # The steps may differ.
+
+
+def test_risk():
+    def risks(x):
+        target = rv.rkhs_target(rv.ResidualNTK(), 3)
+        return torch.stack(rv.excess_risk(rv.KernelFlow(target.kernel, x, x[:, 0]), target, 100, noise=0.5))
+
+    assert_parity(risks, rv.sample_sphere(100, 3), dtype=torch.float64, atol=1e-10)

@@ -45,6 +45,18 @@ def tangent_kernel(x, embedding, inner, outer, readout, branch_scale) -> Timed:
     return min(timings, key=lambda timing: timing.seconds)
 
 
+def kernel_flow(x, y, x_new, times) -> Timed:
+    kernel = limit_kernel(x.shape[1], 5, 0.5)
+    t = None if jnp.isinf(times).all() else times  # None asks for the library's Cholesky path.
+
+    def predict(x, y, x_new):
+        flow = nt.predict.gradient_descent_mse(kernel(x, None), y[:, None])
+        return flow(t, None, 0.0, kernel(x_new, x)).reshape(len(times), -1)
+
+    compiled = jax.jit(predict)
+    return timed(lambda: compiled(x, y, x_new).block_until_ready())
+
+
 if __name__ == "__main__":
     job, source, target = sys.argv[1:]
     inputs = np.load(source)

@@ -1,5 +1,6 @@
 """The rows of the speed table."""
 
+import math
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ import rntk_verify as rv
 from benchmarks.peers.timing import Timed, timed
 from benchmarks.suites import plain
 from benchmarks.suites.feature import distance
-from benchmarks.suites.inputs import path_problem
+from benchmarks.suites.inputs import network_training, path_problem, regression
 
 
 @dataclass(frozen=True)
@@ -104,4 +105,29 @@ def paths(bench: Bench) -> Iterator[Row]:
         yield compare(f"256 W paths, 25 steps, h = {size}, float64", "batched matrix_exp", ours, theirs, target, 1e-11)
 
 
-GROUPS = [gram, tangent_kernel, kernel_draw, paths]
+def kernel_flow(bench: Bench) -> Iterator[Row]:
+    """neural-tangents has an error of 5e-9 on the diagonal, which late times magnify."""
+    kernel, x, y, x_new = regression(2000)
+    cases = ("t = 1000", [1000.0], 10), ("t = ∞", [math.inf], 4), ("50 times up to 1e6", np.geomspace(1, 1e6, 50), 1.5)
+    for label, times, target in cases if bench.peer_python else ():
+        ours = bench.timed(lambda: rv.KernelFlow(kernel, x, y).predict(x_new, times))
+        theirs = bench.neural_tangents("kernel_flow", x=x, y=y, x_new=x_new, times=times)
+        yield compare(
+            f"kernel flow, n = 2000, 2000 test points, {label}", "neural-tangents", ours, theirs, target, 1e-4
+        )
+
+
+def network_flow(bench: Bench) -> Iterator[Row]:
+    """The difference is relative, in L² over the test points. Descent is timed once: it takes half a minute."""
+    *problem, eigenvalues = network_training(16, 512)
+    net, x, y, x_new = (part.to(bench.device, torch.float32) for part in problem)
+    t, steps = 14 * 16 / eigenvalues[0].item(), math.ceil(14 * eigenvalues[-1] / eigenvalues[0])
+    ours = bench.timed(lambda: rv.NetworkFlow(net, x, y).predict(x_new, t))
+    plain.descent(net, x, y, 1, steps=20)
+    theirs = bench.timed(lambda: plain.descent(net, x, y, t, steps)(x_new), budget=0, least=1, warm=True)
+    difference = ((ours.value - theirs.value).norm() / theirs.value.norm()).item()
+    work = "network flow to t = 14n/λ_0, n = 16, m = 512, L = 2, float32"
+    yield Row(work, f"{steps} steps of descent", ours.seconds, theirs.seconds, 40, difference, 0.03)
+
+
+GROUPS = [gram, tangent_kernel, kernel_draw, kernel_flow, network_flow, paths]

@@ -11,9 +11,9 @@ class Timed(NamedTuple):
     value: Any
 
 
-def timed(run: Callable[[], Any], budget: float = 1.0, least: int = 3) -> Timed:
-    """The median over at least `least` calls and `budget` seconds, after one call to warm up."""
-    value, samples = run(), []
+def timed(run: Callable[[], Any], budget: float = 1.0, least: int = 3, warm: bool = False) -> Timed:
+    """The median over at least `least` calls and `budget` seconds, after one to warm up unless it is `warm`."""
+    value, samples = None if warm else run(), []
     while len(samples) < least or sum(samples) < budget:
         del value
         start = time.perf_counter()

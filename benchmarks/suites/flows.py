@@ -1,8 +1,12 @@
+import math
+
+import torch
+
 import rntk_verify as rv
 
 from . import plain
 from .feature import Feature, Work, distance, grid, sizes
-from .inputs import path_problem
+from .inputs import network_training, path_problem, regression
 
 
 class OrthogonalPath(Feature):
@@ -15,4 +19,61 @@ class OrthogonalPath(Feature):
         return Work(
             lambda: rv.isospectral_path(*problem),
             lambda path: distance(path[:2], plain.path(*(matrix[:2].double() for matrix in problem))),
+        )
+
+
+class KernelFlow(Feature):
+    params = grid(
+        "n=64 t=1000", "n=2000 t=1000", "n=2000 interpolation", "n=2000 times=50", "n=4000 t=145 memory=100000000"
+    )
+
+    @staticmethod
+    def prepare(case, place):
+        size = sizes(case)
+        kernel, *data = regression(size["n"])
+        x, y, x_new = map(place, data)
+        times = torch.logspace(0, 6, 50) if "times" in size else torch.tensor([size.get("t", math.inf)])
+
+        def expected():
+            unit, unit_new = (rv.project_to_sphere(z.double()) for z in (x, x_new))
+            return plain.kernel_flow(kernel(unit), kernel(unit_new, unit), y.double(), times.to(unit))
+
+        return Work(
+            lambda: rv.KernelFlow(kernel, x, y, memory=size.get("memory")).predict(x_new, times),
+            lambda values: max(distance(values, expected()), 1e-9),
+        )
+
+
+class NetworkFlow(Feature):
+    """To t = 100. The oracle is descent with 400 steps, which is itself good to about 0.003."""
+
+    params = grid("n=8 m=64", "n=16 m=512")
+
+    @staticmethod
+    def prepare(case, place):
+        size = sizes(case)
+        net, x, y, x_new = map(place, network_training(size["n"], size["m"])[:4])
+        return Work(
+            lambda: rv.NetworkFlow(net, x, y).predict(x_new, 100),
+            lambda values: max(distance(values, plain.descent(net, x, y, 100, 400)(x_new)), 0.01),
+        )
+
+
+class ExactRisk(Feature):
+    """The oracle is quadrature on a lattice, which is good to about 1e-4."""
+
+    params = grid("n=64", "n=1024")
+
+    @staticmethod
+    def prepare(case, place):
+        kernel, x, y, _ = regression(sizes(case)["n"])
+        x, y, target = place(x), place(y), rv.rkhs_target(kernel, 3)
+
+        def by_quadrature():
+            nodes = place(rv.separated_points(20_000, 3))
+            return (rv.KernelFlow(kernel, x, y).predict(nodes, 1000) - target(nodes)).square().mean()
+
+        return Work(
+            lambda: rv.excess_risk(rv.KernelFlow(kernel, x, y), target, 1000, noise=0.5).realised,
+            lambda risk: max(distance(risk, by_quadrature()), 1e-4),
         )

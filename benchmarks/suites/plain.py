@@ -1,5 +1,7 @@
 """Each feature as one would first write it. These are the suites' oracles, and peers for speed."""
 
+import copy
+
 import torch
 from torch import Tensor, nn
 
@@ -29,3 +31,18 @@ def ntk(u, depth: int, branch_scale: float, xp=torch):
         total = total * (1 - w + w * kappa0) + kappa1 + c * kappa0
         c = xp.clip((1 - w) * c + w * kappa1, -1, 1)
     return total / (2 * depth)
+
+
+def descent(net: nn.Module, x: Tensor, y: Tensor, t: float, steps: int) -> nn.Module:
+    net = copy.deepcopy(net)
+    optimiser = torch.optim.SGD(net.parameters(), lr=t / steps)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        ((net(x) - y).square().mean() / 2).backward()
+        optimiser.step()
+    return net.requires_grad_(False)
+
+
+def kernel_flow(gram: Tensor, cross: Tensor, y: Tensor, times: Tensor) -> Tensor:
+    values, vectors = torch.linalg.eigh(gram)
+    return (-torch.expm1(-times[:, None] * values / len(y)) / values * (y @ vectors)) @ (cross @ vectors).T

@@ -1,7 +1,8 @@
 """The finite residual network and its tangent kernel."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import torch
@@ -116,6 +117,13 @@ class ResidualNetwork(nn.Module):
         gram = gram[0, :, 0] if self.outputs is None else gram.permute(1, 0, 3, 2).contiguous()
         return gram.to(x.dtype)
 
+    def with_weights(self, weights: Sequence[Tensor]) -> "ResidualNetwork":
+        """A network that holds `weights`, frozen, in place of `parameters()`, and shares A and v with this one."""
+        other = copy.copy(self)
+        other._modules = {"blocks": nn.ModuleList(map(Block, weights[::2], weights[1::2])).requires_grad_(False)}
+        other._buffers = dict(self._buffers)
+        return other
+
     def passes(self, points: Tensor) -> list[ResidualPass]:
         """The forward pass of each copy."""
         points = points.to(working_dtype(points))
@@ -133,8 +141,8 @@ class ResidualNetwork(nn.Module):
     def gradients(self, passes: list[ResidualPass]) -> Iterator[Factors]:
         """Rank-one factors of the outputs' gradients, in the reverse order of `parameters()`."""
         readout = self._scaled_readout(passes[0].output)
-        for copy, sign in reversed(list(zip(passes, (1, -1), strict=False))):
-            yield from copy.gradients(sign * readout)
+        for half, sign in reversed(list(zip(passes, (1, -1), strict=False))):
+            yield from half.gradients(sign * readout)
 
     def _scaled_readout(self, like: Tensor) -> Tensor:
         scale = output_scale(self.depth, self.branch_scale, self.normalized)

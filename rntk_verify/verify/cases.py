@@ -110,7 +110,7 @@ class CaseSource:
         total, count = len(self.data), self._resolve(source.data_rows)
 
         def subsample(index: int) -> DataRows:
-            rng = stream(self.options.seed, self.claim.id, "data", index)
+            rng = stream(self.options.seed, self.claim.stream, "data", index)
             return DataRows(sorted(rng.choice(total, min(total, count), replace=False).tolist()))
 
         return st.integers(0, 2**20 if count < total else 0).map(subsample)
@@ -135,7 +135,10 @@ def stored(value: Any) -> Any:
 
 def _parse(claim: Claim, name: str, text: str) -> Any:
     """The value of `--set name=text`, checked against the parameter's annotation if it has one."""
-    hint = inspect.get_annotations(claim.body, eval_str=True).get(name)
+    hints = inspect.get_annotations(claim.body, eval_str=True)
+    for unpacked in [hint for hint in hints.values() if typing.get_origin(hint) is typing.Unpack]:
+        hints |= typing.get_type_hints(typing.get_args(unpacked)[0], include_extras=True)
+    hint = hints.get(name)
     kind, *notes = typing.get_args(hint) if typing.get_origin(hint) is typing.Annotated else [hint]
     if isinstance(claim.inputs[name], Points):
         raise UsageError(f"--set cannot give {name}; pass your points with --data")

@@ -22,6 +22,7 @@ class Claim:
     source: str
     inputs: dict[str, Any]
     examples: int
+    stream: str
     first: dict[str, Any] = field(default_factory=dict)
     fault: Change | None = None
     erratum: Change | None = None
@@ -66,6 +67,7 @@ def claim(
     first: dict[str, Any] | None = None,
     fault: Change | None = None,
     erratum: Change | None = None,
+    stream: str | None = None,
 ) -> Callable[[Body], Claim]:
     """Turn a function that returns or yields evidence into a claim; its docstring is the statement.
 
@@ -73,6 +75,7 @@ def claim(
     `examples` is the number of cases in the quick profile, and `first` fixes some inputs of one more, tried first.
     `fault` changes the subject so that the claim must be refuted. `erratum` changes it to what a paper prints:
     the claim is then expected to be refuted, and to be supported without the change.
+    Claims that name one `stream`, and have the same cases, get the same samples and so can cache shared work.
     """
     if not isinstance(id, str) or not re.fullmatch(r"\w[\w.-]*", id) or id in list(Verdict):
         raise ValueError(f"a claim's id is made of letters, digits, '.', '-' and '_' and is no verdict, got {id!r}")
@@ -81,15 +84,20 @@ def claim(
 
     def declare(body: Body) -> Claim:
         inputs, parameters = getattr(body, "inputs", {}), inspect.signature(body).parameters
-        if missing := [name for name in parameters if name not in (*inputs, *SUPPLIED)]:
+        named = [name for name, parameter in parameters.items() if parameter.kind is not parameter.VAR_KEYWORD]
+        if missing := [name for name in named if name not in (*inputs, *SUPPLIED)]:
             raise TypeError(f"{id} takes {', '.join(missing)}, which its @cases does not give")
         if unknown := [name for name in first or {} if name not in inputs]:
             raise TypeError(f"{id} has {', '.join(unknown)} in first, but not in its @cases")
-        return Claim(id, body, source, inputs, require_integer(examples, "examples"), first or {}, fault, erratum)
+        return Claim(
+            id, body, source, inputs, require_integer(examples, "examples"), stream or id, first or {}, fault, erratum
+        )
 
     return declare
 
 
 def call_with(function: Callable[..., Any], available: dict[str, Any]) -> Any:
-    """Call `function` with those of the `available` values that it names."""
-    return function(**{name: available[name] for name in inspect.signature(function).parameters if name in available})
+    """Call `function` with those of the `available` values that it names, or with all if it has `**keywords`."""
+    parameters = inspect.signature(function).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return function(**{name: value for name, value in available.items() if takes_all or name in parameters})

@@ -37,8 +37,8 @@ def explore(strategy: st.SearchStrategy[Any], test: Callable[[Any], None], examp
         run()
 
 
-def draw_one(strategy: st.SearchStrategy[Any], seed: int) -> Any:
-    """A random example. Hypothesis starts with the simplest, so this takes its second."""
+def draw(strategy: st.SearchStrategy[Any], count: int, seed: int) -> list[Any]:
+    """Up to `count` random examples. Hypothesis starts with the simplest, which is left out if there are others."""
     examples: list[Any] = []
-    explore(strategy, examples.append, 2, seed)
-    return examples[-1]
+    explore(strategy, examples.append, count + 1, seed)
+    return examples[1:] or examples

@@ -13,13 +13,14 @@ import hypothesis
 from rntk_verify.seeds import new_seed, stream
 from rntk_verify.verify.cases import Case, CaseSource, stored
 from rntk_verify.verify.claims import call_with
-from rntk_verify.verify.engine import draw_one, explore
+from rntk_verify.verify.engine import draw, explore
 from rntk_verify.verify.evidence import Evidence, PremiseUnmet
 from rntk_verify.verify.precise import TooLargeToConfirm
 from rntk_verify.verify.subject import Subject
 from rntk_verify.verify.verdicts import Finding, Result, Verdict
 
 SHRINKS_PER_EXAMPLE = 10
+FEW_EXAMPLES = 4  # Claims with no more are costly: they get random cases, and no shrinking.
 _WEIGHT = {None: 0, Verdict.SUPPORTED: 1, Verdict.INCONCLUSIVE: 2, Verdict.REFUTED: 3}
 
 
@@ -70,7 +71,7 @@ class Search:
         self.latest, values = case, stored(case)
         subject = self.subject.in_higher_precision() if precise else self.subject
         change = self.claim.change(self.control)
-        rng = stream(self.source.options.seed, self.claim.id, json.dumps(values), fresh)
+        rng = stream(self.source.options.seed, self.claim.stream, json.dumps(values), fresh)
         supplied = {"subject": change(subject) if change else subject, "rng": rng}
         returned = call_with(self.claim.body, self.source.arguments(case, subject.device) | supplied)
         evidence = list(returned) if hasattr(returned, "__iter__") else [returned]
@@ -82,7 +83,7 @@ class Search:
         return [replace(piece.judge(alpha), case=values) for piece in evidence]
 
     def _search(self) -> None:
-        seeds, crashes = stream(self.source.options.seed, self.claim.id, "cases"), []
+        seeds, crashes = stream(self.source.options.seed, self.claim.stream, "cases"), []
 
         def test(case: Case) -> None:
             try:
@@ -96,8 +97,12 @@ class Search:
 
         try:
             if self.claim.first:
-                self._visit(draw_one(self.source.strategy(self.claim.first), new_seed(seeds)))
-            explore(self.source.strategy({}), test, self.source.examples, new_seed(seeds))
+                self._visit(*draw(self.source.strategy(self.claim.first), 1, new_seed(seeds)))
+            if self.claim.examples > FEW_EXAMPLES:
+                explore(self.source.strategy({}), test, self.source.examples, new_seed(seeds))
+            else:
+                for case in draw(self.source.strategy({}), self.source.examples, new_seed(seeds)):
+                    self._visit(case)
         except (_Violated, _Stop):
             pass
         if crashes and not self.violation:

@@ -7,6 +7,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from rntk_verify.data.targets import corrupt_labels
+from rntk_verify.flows.kernel_flow import KernelFlow
+from rntk_verify.flows.network_flow import NetworkFlow
 from rntk_verify.flows.orthogonal import isospectral_path
 from rntk_verify.kernels.base import Kernel
 from rntk_verify.kernels.residual_ntk import ResidualNTK
@@ -30,6 +33,9 @@ class Subject:
     network: Callable[..., ResidualNetwork] = ResidualNetwork
     draw_tangent_kernel: Callable[..., Tensor] = _draw
     multiplicity: Callable[[int, int], int] = multiplicity
+    kernel_flow: Callable[..., KernelFlow] = KernelFlow
+    network_flow: Callable[..., NetworkFlow] = NetworkFlow
+    corrupt_labels: Callable[..., Tensor] = corrupt_labels
     path: Callable[..., Tensor] = isospectral_path
 
     def but(self, **parts: Any) -> "Subject":

@@ -1,0 +1,175 @@
+"""Training runs in the lazy regime, which several claims share.
+
+The theorems ask for m ≥ poly(n, 1/λ_0, ‖y‖), which is out of reach for ordinary data. So the default is a few
+well-separated points with small labels, and the proofs' premise λ_min(K_t) ≥ λ_0/2 is measured in every run.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple, TypedDict
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+from torch import Tensor
+
+import rntk_verify as rv
+from rntk_verify import Evidence, Range, Subject, by_profile, observed, premise
+from rntk_verify.verify.strategies import BranchScale, Depth, Dim, branch_scales, dims
+
+TOLERANCE = 0.01
+REGIME = {
+    "depth": by_profile(2, st.integers(2, 3), st.integers(2, 5)),
+    "branch_scale": branch_scales,
+    "dim": dims(3, 4),
+    "count": st.integers(6, 10),
+    "label_norm": 0.2,
+    "noise": 0.0,
+    "max_width": by_profile(1024, 1024, 2048),
+    "replicates": 32,
+}
+
+
+class Regime(TypedDict):
+    subject: Subject
+    rng: np.random.Generator
+    depth: Depth
+    branch_scale: BranchScale
+    dim: Dim
+    count: Annotated[int, Range(1, 256)]
+    label_norm: Annotated[float, Range(1e-3, 1e3)]  # the target's, in the RKHS
+    noise: Annotated[float, Range(0, 1e3)]
+    max_width: Annotated[int, Range(16, 8192)]
+    replicates: Annotated[int, Range(6, 10_000)]
+
+
+@dataclass(frozen=True)
+class Problem:
+    subject: Subject
+    depth: int
+    branch_scale: float
+    dim: int
+    count: int
+    label_norm: float
+    noise: float
+    max_width: int
+    replicates: int
+    seed: int
+
+    @classmethod
+    def of(cls, regime: Regime) -> "Problem":
+        values: dict[str, Any] = dict(regime)
+        return cls(seed=rv.new_seed(values.pop("rng")), **values)
+
+    def __post_init__(self) -> None:
+        premise(self.depth >= 2, "L ≥ 2")
+
+    @property
+    def kernel(self) -> rv.Kernel:
+        return self.subject.kernel(self.depth, self.branch_scale)
+
+    @property
+    def target(self) -> rv.RKHSTarget:
+        return rv.rkhs_target(self.kernel, self.dim, self.label_norm, seed=self.seed)
+
+    @property
+    def data(self) -> tuple[Tensor, Tensor]:
+        x = rv.separated_points(self.count, self.dim, seed=self.seed).to(self.subject.device)
+        return x, rv.add_noise(self.target(x), self.noise, seed=self.seed)
+
+    @property
+    def lambda_0(self) -> float:
+        return torch.linalg.eigvalsh(self.kernel(self.data[0]))[0].item()
+
+    def train(self, width: int, seed: int, dtype: torch.dtype = torch.float32) -> Iterator[rv.FlowState]:
+        (x, y), sizes = self.data, (self.dim, width, self.depth, self.branch_scale)
+        net = self.subject.network(*sizes, seed=seed, dtype=dtype, device=self.subject.device)
+        return self.subject.network_flow(net, x.to(dtype), y, tolerance=TOLERANCE).steps()
+
+
+class Summary(NamedTuple):
+    """Of one run: the least λ_min(K_t)/λ_0, and then suprema over all t. They mean nothing outside the premise."""
+
+    laziness: float
+    movement: float = math.nan
+    kernel_gap: float = math.nan
+    risk_gap: float = math.nan
+    distance: float = math.nan
+
+
+def require_lazy(laziness: np.ndarray, width: int) -> np.ndarray:
+    """Which runs meet the premise. The theorems let it fail in a few."""
+    lazy = laziness >= 1 / 2
+    premise(
+        lazy.mean() >= 2 / 3,
+        f"λ_min(K_t) ≥ λ_0/2 held in only {lazy.sum()} of {len(lazy)} runs at width {width}; "
+        "a larger width, fewer points or smaller labels would settle it",
+    )
+    return lazy
+
+
+class Runs(NamedTuple):
+    widths: list[int]
+    summaries: dict[str, np.ndarray]  # each field of `Summary` for the lazy runs, as (replicates, widths)
+    regime: list[Evidence]
+
+
+@lru_cache(maxsize=64)
+def shared_runs(problem: Problem) -> Runs:
+    rng, columns, outside = np.random.default_rng(problem.seed), [], 0.0
+    # Narrow networks are noisy and cheap, so a replicate averages several.
+    groups = {problem.max_width // 16: 3, problem.max_width // 4: 1, problem.max_width: 1}
+    x, y = problem.data
+    needed = (y @ torch.linalg.solve(problem.kernel(x), y)).sqrt().item()  # how far the weights must move to fit y
+    premise(
+        needed <= min(groups) ** (1 / 4) / 2,
+        f"the labels' RKHS norm, {needed:.2g}, is within the lazy range m^(1/4)/2 at width {min(groups)}; "
+        "a larger width or smaller labels would settle it",
+    )
+    for width, group in groups.items():
+        table = np.array([_summarise(problem, width, rv.new_seed(rng)) for _ in range(group * problem.replicates)])
+        lazy = require_lazy(table[:, 0], width)
+        outside = max(outside, 1 - lazy.mean())
+        columns.append(table[lazy][: lazy.sum() // group * group].reshape(-1, group, table.shape[1]).mean(axis=1))
+    kept = np.stack([column[: min(map(len, columns))] for column in columns], axis=1)
+    regime = [
+        observed("points n", problem.count),
+        observed("labels' RKHS norm", needed),
+        observed("share of runs outside λ_min(K_t) ≥ λ_0/2", outside),
+    ]
+    return Runs(list(groups), dict(zip(Summary._fields, np.moveaxis(kept, -1, 0), strict=True)), regime)
+
+
+def _summarise(problem: Problem, width: int, seed: int) -> Summary:
+    (x, y), lambda_0, kernel = problem.data, problem.lambda_0, problem.kernel
+    probes = rv.separated_points(48, problem.dim, seed=seed).to(x)
+    limit, truth, gram = problem.subject.kernel_flow(kernel, x, y), problem.target(probes), kernel(probes)
+    rows, seen, least = [], None, math.inf
+    for state in problem.train(width, seed):
+        least = min(least, state.smallest_eigenvalue / lambda_0)
+        if least < 1 / 2:
+            return Summary(least)
+        # The weights move only as the residual does, so a fifth of its way is a fine enough grid in time.
+        if seen is not None and state.time < math.inf and (state.residual - seen).norm() < 0.2 * y.norm():
+            continue
+        seen = state.residual
+        f, f_limit = state.network(probes.float()), limit.predict(probes, state.time)
+        gaps = (state.network.tangent_kernel(probes.float()) - gram).abs()
+        risk_gap = ((f - truth).square() - (f_limit - truth).square()).mean().abs()
+        found = state.movement.max(), gaps.max(), risk_gap, (f - f_limit).square().mean().sqrt()
+        rows.append(list(map(float, found)))
+    movement, kernel_gap, risk_gap, distance = np.max(rows, axis=0)
+    pair = probes[list(divmod(int(gaps.argmax()), len(probes)))]
+    return Summary(least, movement, max(kernel_gap, _climb(state.network, kernel, pair, seed)), risk_gap, distance)
+
+
+def _climb(net: rv.ResidualNetwork, kernel: rv.Kernel, pair: Tensor, seed: int) -> float:
+    """A larger gap near the worst pair of the probes, by random search in shrinking neighbourhoods."""
+    for index, radius in enumerate((0.25, 0.08)):
+        steps = radius * rv.sample_sphere(14, pair.shape[1], seed=seed + index).to(pair)
+        points = torch.cat([pair, rv.project_to_sphere(pair.repeat(7, 1) + steps)])
+        gaps = (net.tangent_kernel(points.float()) - kernel(points)).abs()
+        pair = points[list(divmod(int(gaps.argmax()), len(points)))]
+    return gaps.max().item()

@@ -1,0 +1,150 @@
+"""Gradient flow of kernel regression."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor
+
+from rntk_verify.flows.kernel_matrix import KernelMatrix
+from rntk_verify.flows.lanczos import Lanczos
+from rntk_verify.flows.spectral import Eigensystem, as_times
+from rntk_verify.inputs import Array, as_labelled, as_rows, promote, require_positive
+from rntk_verify.memory import require_memory
+from rntk_verify.seeds import standard_normal, torch_stream
+
+Solver = Literal["auto", "eigh", "cholesky", "lanczos", "matrix-free"]
+STREAM_ABOVE = 1e9  # bytes; the default budget of early stopping
+_SMALL = 128  # Up to here one eigendecomposition is cheaper than deciding.
+_STIFF = 1e7  # Past t·λ_max/n of this size Lanczos needs too many vectors, and rounding grows with it.
+
+
+class KernelFlow:
+    """f_t(x) = r(x, X)·K⁺·(I − e^(−tK/n))·y: eq. 9 of Lai et al., the flow of the loss Σ(f − y)²/2n from f = 0.
+
+    `kernel(a, b)` returns the matrix of values between rows. `y` has shape (n,) or (n, k), which predictions keep.
+    At t = ∞ this is the least-squares fit of least norm; nothing is added to K. Results carry no gradient.
+    `memory` caps the working bytes. By default early stopping streams past 1 GB, and the rest takes what is free.
+
+    >>> from rntk_verify import ResidualNTK
+    >>> flow = KernelFlow(ResidualNTK(), [[1.0, 0.0], [1.0, 0.0]], [0.0, 1.0])
+    >>> flow.predict([[1.0, 0.0]], [0, math.inf]).round(decimals=9).tolist(), flow.rank, flow.solver
+    ([[0.0], [0.5]], 1, 'eigh')
+    """
+
+    def __init__(
+        self, kernel: Callable[..., Any], x: Array, y: Array, *, solver: Solver = "auto", memory: float | None = None
+    ) -> None:
+        if solver not in get_args(Solver):
+            raise ValueError(f"solver must be one of {', '.join(get_args(Solver))}, got {solver!r}")
+        self.x, self.y = as_labelled(x, y)
+        self.kernel, self.wanted = kernel, solver
+        self.memory = memory if memory is None else require_positive(memory, "memory")
+        self.budget = self.memory or STREAM_ABOVE
+        self.matrix = KernelMatrix(kernel, self.x, self.budget)
+        self.labels = self.y.double().reshape(len(self.y), -1)
+        self.solver: str | None = None  # the one that served the latest call; two are joined by "+"
+
+    def predict(self, x_new: Array, t: Array) -> Tensor:
+        """f_t at the rows of `x_new`. A sequence of times adds a leading axis."""
+        points, times = as_rows(x_new, "x_new", self.x.shape[1]), as_times(t)
+        dtype = promote(x_new=points[:0], x=self.x[:0])[0].dtype
+        points = self.matrix.prepare(points, "x_new").to(self.matrix.x.dtype)
+        size = 24 * times.numel() * (len(points) + len(self.x)) * self.labels.shape[1]
+        require_memory(size, points.device, f"predicting {len(points)} points at {times.numel()} times")
+        coefficients = self.coefficients(times.flatten()).reshape(times.numel(), *self.labels.shape)
+        values = self.matrix.combine(points, coefficients.transpose(0, 1).flatten(1))
+        values = values.view(len(points), times.numel(), self.labels.shape[1]).transpose(0, 1)
+        return values.reshape(*times.shape, len(points), *self.y.shape[1:]).to(dtype).contiguous()
+
+    def coefficients(self, t: Array) -> Tensor:
+        """The c of f_t = Σ c_j·r(·, x_j), in float64. Where K is singular, solvers may differ by a null vector."""
+        times = as_times(t)
+        spans = self.spans(times)
+        coefficients, late, used = self.labels.new_empty(len(spans), *self.labels.shape), spans.isinf(), []
+        for part, shortcut in ((~late, self._by_lanczos), (late, self._by_cholesky)):
+            if part.any():
+                name, solved = shortcut(spans[part]) or ("eigh", self._by_eigh(spans[part]))
+                coefficients[part] = solved
+                used.append(name)
+        self.solver = "+".join(dict.fromkeys(used)) or self.solver
+        return coefficients.view(*times.shape, *self.y.shape)
+
+    def spans(self, times: Tensor) -> Tensor:
+        """t/n, as a vector."""
+        return times.flatten() / len(self.x)
+
+    @property
+    def rank(self) -> int:
+        """The number of eigenvalues of K above rounding."""
+        return len(self.x) if self.__dict__.get("_interpolant") is not None else len(self.eigensystem.values)
+
+    @cached_property
+    def eigensystem(self) -> Eigensystem:
+        self._require_room(4, "an eigendecomposition")
+        return Eigensystem.of(self.matrix.whole, self.matrix.noise)
+
+    def _by_eigh(self, spans: Tensor) -> Tensor:
+        if self.wanted not in ("auto", "eigh"):
+            limits = {"cholesky": "t = ∞ and a well-conditioned K"}.get(self.wanted, "early times within the memory")
+            raise ValueError(f"the {self.wanted} solver serves only {limits}; solver='auto' serves all")
+        return self.eigensystem.solve(self.labels, spans)
+
+    def _considers(self, *solvers: Solver) -> bool:
+        decomposed = len(self.x) <= _SMALL or "eigensystem" in self.__dict__
+        return self.wanted in solvers or (self.wanted == "auto" and not decomposed)
+
+    def _by_cholesky(self, spans: Tensor) -> tuple[str, Tensor] | None:
+        return (
+            ("cholesky", self._interpolant) if self._considers("cholesky") and self._interpolant is not None else None
+        )
+
+    @cached_property
+    def _interpolant(self) -> Tensor | None:
+        """K⁻¹·y, if all eigenvalues are safely above rounding."""
+        self._require_room(2, "t = ∞")
+        factor, failed = torch.linalg.cholesky_ex(self.matrix.whole.T)
+        if failed:
+            return None
+        # ‖K⁻¹z‖ ≥ |z·v|/λ_min, and one of four Gaussian z has |z·v| > 0.01 but for a chance of 4e-9.
+        probes = standard_normal(torch_stream(0, "condition"), len(factor), 4).to(factor)
+        halfway = torch.linalg.solve_triangular(factor, torch.cat([probes, self.labels], dim=1), upper=False)
+        solved = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
+        floor = self.matrix.noise.floor(self.matrix.whole.norm().item())
+        return solved[:, 4:] if 0.01 / solved[:, :4].norm(dim=0).max() > floor else None
+
+    def _by_lanczos(self, spans: Tensor) -> tuple[str, Tensor] | None:
+        if not self._considers("lanczos", "matrix-free") or spans.max() * self._scale > _STIFF:
+            return None
+        solved = self._lanczos.solve(spans)
+        return None if solved is None else ("matrix-free" if self._streams else "lanczos", solved)
+
+    @cached_property
+    def _scale(self) -> float:
+        """About λ_max, from a sample of the points."""
+        sample = self.matrix.x[:: math.ceil(len(self.x) / 64)]
+        return self.matrix.block(sample, sample).norm().item() * len(self.x) / len(sample)
+
+    @property
+    def _streams(self) -> bool:
+        return self.wanted == "matrix-free" or 8 * len(self.x) ** 2 > 0.7 * self.budget
+
+    @cached_property
+    def _lanczos(self) -> Lanczos:
+        n, outputs = self.labels.shape
+        # The projected matrix and its decomposition need some eight times capacity² numbers.
+        room = int(min(self.budget * (0.5 if self._streams else 0.2) / (8 * n), (self.budget / 400) ** 0.5, n))
+        if self._streams:
+            extra = max(1, min(32 - outputs, room // 24))
+            return Lanczos(self.matrix.streamed_product, self.labels, self.matrix.noise, room, extra)
+        gram = self.matrix.whole
+        capacity = min(room, n // 2) if self.wanted == "auto" else room  # Past that, eigh is cheaper.
+        return Lanczos(lambda rows: rows @ gram, self.labels, self.matrix.noise, capacity)
+
+    def _require_room(self, matrices: int, purpose: str) -> None:
+        size, what = 8 * matrices * len(self.x) ** 2, f"{purpose} on {len(self.x)} points (early times need less)"
+        if self.memory is not None and size > self.memory:
+            raise MemoryError(f"{what} needs {size / 1e9:,.3g} GB, but memory={self.memory:g} bytes")
+        require_memory(size, self.x.device, what)

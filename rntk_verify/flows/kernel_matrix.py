@@ -1,0 +1,70 @@
+"""A kernel on fixed points, as a whole matrix or streamed in blocks."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rntk_verify.data.sphere import directions, require_unit_rows
+from rntk_verify.flows.spectral import Noise
+from rntk_verify.inputs import as_tensor, require_finite
+from rntk_verify.kernels.residual_ntk import ResidualNTK
+
+_BLOCK_BYTES = 2**25
+
+
+class KernelMatrix:
+    """`kernel(a, b)` is any function that returns the matrix of values between the rows of a and of b."""
+
+    def __init__(self, kernel: Callable[..., Any], x: Tensor, memory: float) -> None:
+        self.kernel, self.trusted = kernel, isinstance(kernel, ResidualNTK)
+        self.x = self.prepare(x, "x")
+        self.side = max(1, int((min(_BLOCK_BYTES, memory / 8) / 8) ** 0.5))
+        probe = as_tensor(kernel(self.x[:1], self.x[:1]), "the kernel's values")
+        self.noise = Noise.of(len(x), probe.dtype, getattr(kernel, "error", 0.0))
+
+    def prepare(self, rows: Tensor, name: str) -> Tensor:
+        """Our own kernel is always evaluated in float64: float32 would drown its small eigenvalues."""
+        if not self.trusted:
+            return require_finite(rows.detach(), name)
+        require_unit_rows(rows, name)
+        return rows.detach() if rows.dtype == torch.float64 else directions(rows.detach())
+
+    def block(self, rows: Tensor, columns: Tensor) -> Tensor:
+        if self.trusted:
+            return self.kernel(rows, None if columns is rows else columns)
+        values = as_tensor(self.kernel(rows, columns), "the kernel's values").detach().to(rows.device, torch.float64)
+        if values.shape != (len(rows), len(columns)):
+            raise ValueError(f"the kernel must return shape {(len(rows), len(columns))}, got {tuple(values.shape)}")
+        require_finite(values, "the kernel's values")
+        if columns is rows and (values - values.T).abs().max() > 1e-3 * values.abs().max():
+            raise ValueError("the kernel is not symmetric")
+        return (values + values.T) / 2 if columns is rows else values
+
+    @cached_property
+    def whole(self) -> Tensor:
+        return self.block(self.x, self.x)
+
+    def streamed_product(self, vectors: Tensor) -> Tensor:
+        """`vectors`·K for row vectors. Each block above the diagonal is computed once and used twice."""
+        product = torch.zeros_like(vectors)
+        parts = list(
+            zip(self.x.split(self.side), vectors.split(self.side, 1), product.split(self.side, 1), strict=True)
+        )
+        for index, (rows, row_vectors, row_product) in enumerate(parts):
+            for columns, column_vectors, column_product in parts[index:]:
+                block = self.block(rows, columns)
+                column_product.addmm_(row_vectors, block)
+                if columns is not rows:
+                    row_product.addmm_(column_vectors, block.T)
+        return product
+
+    def combine(self, points: Tensor, coefficients: Tensor) -> Tensor:
+        """r(points, X)·coefficients, without holding r(points, X)."""
+        out = coefficients.new_empty(len(points), coefficients.shape[1])
+        step = max(1, self.side**2 // len(self.x))
+        for start in range(0, len(points), step):
+            torch.mm(self.block(points[start : start + step], self.x), coefficients, out=out[start : start + step])
+        return out

@@ -1,0 +1,168 @@
+"""Gradient flow of the finite network, by an exponential integrator."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from rntk_verify.flows.spectral import Eigensystem, Noise, as_times
+from rntk_verify.inputs import Array, as_labelled, as_rows, require_positive
+from rntk_verify.kernels.tangent import Factors, gram_of_gradients
+from rntk_verify.memory import require_memory
+from rntk_verify.networks.residual import ResidualNetwork
+from rntk_verify.precision import epsilon, working_dtype
+
+MAX_STEPS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class FlowState:
+    """The network at one time. What it implies on the training data is computed when asked for."""
+
+    flow: "NetworkFlow"
+    time: float
+    network: ResidualNetwork
+
+    @cached_property
+    def _linearisation(self) -> tuple[Tensor, list[Factors]]:
+        passes = self.network.passes(self.flow.x)
+        return self.network.read_out(passes), list(self.network.gradients(passes))
+
+    @cached_property
+    def residual(self) -> Tensor:
+        """f_t(X) − y."""
+        return self._linearisation[0].double().view(self.flow.y.shape) - self.flow.y
+
+    @cached_property
+    def kernel(self) -> Tensor:
+        """K_t. With k outputs it has n·k rows, in the order of `residual.flatten()`."""
+        gram = gram_of_gradients((factors, factors) for factors in self._linearisation[1])
+        return gram.permute(1, 0, 3, 2).reshape(self.flow.y.numel(), -1).double()
+
+    @cached_property
+    def eigensystem(self) -> Eigensystem:
+        if not self.kernel.isfinite().all():
+            raise ArithmeticError(f"the tangent kernel is not finite at t = {self.time:g}")
+        return Eigensystem.of(self.kernel, Noise.of(len(self.kernel), self.flow.x.dtype))
+
+    @property
+    def smallest_eigenvalue(self) -> float:
+        """λ_min(K_t), or 0 where that is rounding."""
+        values = self.eigensystem.values
+        return values[0].item() if len(values) == len(self.kernel) else 0.0
+
+    @cached_property
+    def movement(self) -> Tensor:
+        """‖M_t − M_0‖_F for each weight matrix, in the order of `parameters()`."""
+        pairs = zip(self.network.parameters(), self.flow.start.parameters(), strict=True)
+        return torch.stack([torch.dist(now, first) for now, first in pairs])
+
+    def pull(self, span: float) -> Tensor:
+        """g(K_t)·(f − y) for a step of `span`."""
+        spans = torch.tensor([span / len(self.flow.x)], dtype=torch.float64)
+        return self.eigensystem.solve(self.residual.reshape(-1, 1), spans).flatten()
+
+    def after(self, span: float) -> "FlowState":
+        """θ − Jᵀ·g(K_t)·(f − y), which is exact for the linearised network. Jᵀ acts through rank-one factors."""
+        pull = self.pull(span).to(self.flow.x.dtype).view(len(self.flow.x), -1).T
+        weights = [
+            torch.addmm(weight, (left * pull[..., None]).sum(dim=0).T, right, alpha=-scale)
+            for weight, (scale, left, right) in zip(
+                self.network.parameters(), self._linearisation[1][::-1], strict=True
+            )
+        ]
+        return FlowState(self.flow, self.time + span, self.network.with_weights(weights))
+
+
+class NetworkFlow:
+    """θ′ = −Jᵀ·(f(X) − y)/n: eq. 6 of Lai et al., from `net` as it is now. `net` itself is left unchanged.
+
+    The flow is stiff, so each step solves the linearised flow exactly, and steps grow as far as the change in
+    the kernel allows. `tolerance` bounds each step's error, relative to how far the weights have moved.
+    The steps do not depend on the times that are asked for. Results carry no gradient.
+
+    >>> net, x, y = ResidualNetwork(dim=3, width=128), torch.eye(3), torch.tensor([0.1, -0.1, 0.2])
+    >>> torch.allclose(NetworkFlow(net, x, y).predict(x, math.inf), y, atol=1e-4)
+    True
+    """
+
+    def __init__(self, net: ResidualNetwork, x: Array, y: Array, *, tolerance: float = 1e-3) -> None:
+        if not isinstance(net, ResidualNetwork):
+            raise TypeError(f"net must be a ResidualNetwork, got {type(net).__name__}")
+        x, self.y = as_labelled(as_rows(x, "x", net.dim), y)
+        if self.y[0].numel() != (net.outputs or 1):
+            raise ValueError(f"y must have the network's {net.outputs or 1} outputs, got shape {tuple(self.y.shape)}")
+        self.x, self.tolerance = x.to(working_dtype(x)), min(0.1, require_positive(tolerance, "tolerance"))
+        factors = 2 * len(net.blocks) * net.width * (len(x) + self.y.numel())
+        count = 4 * (sum(weight.numel() for weight in net.parameters()) + factors) + 16 * self.y.numel() ** 2
+        require_memory(count * self.x.element_size(), x.device, f"a flow on {len(x)} points at width {net.width}")
+        self.start = copy.deepcopy(net).to(self.x).requires_grad_(False)
+        self._walk: Iterator[FlowState] = iter(())
+        self._bracket: list[FlowState] = []
+
+    def predict(self, x_new: Array, t: Array) -> Tensor:
+        """f_t at the rows of `x_new`. A sequence of times adds a leading axis."""
+        points, times = as_rows(x_new, "x_new", self.start.dim), as_times(t)
+        shape = len(points), *self.y.shape[1:]
+        values = points.new_empty(times.numel(), *shape)
+        for index in times.flatten().argsort().tolist():
+            values[index] = self.state(times.flatten()[index].item()).network(points.detach()).view(shape)
+        return values.view(*times.shape, *shape)
+
+    def state(self, t: float) -> FlowState:
+        """The state at time `t`. Calls with rising times continue one integration."""
+        t = as_times(t).item()
+        if not self._bracket or t < self._bracket[0].time:
+            self._walk = self.steps()
+            self._bracket = [next(self._walk)]
+        try:
+            while self._bracket[-1].time < t:
+                self._bracket = [self._bracket[-1], next(self._walk)]
+        except BaseException:
+            self._bracket = []  # The generator is spent.
+            raise
+        before, after = self._bracket[0], self._bracket[-1]
+        if t == after.time:
+            return after
+        return before.after(t - before.time)
+
+    def steps(self) -> Iterator[FlowState]:
+        """The state after each step, from t = 0 until the residual is rounding, and then that of t = ∞."""
+        yield (state := FlowState(self, 0.0, self.start))
+        # f is a difference of terms of size 1, whatever the labels.
+        rounding = 8 * epsilon(self.x) * (self.y.norm() + state.kernel.trace().sqrt()).item()
+        fastest = len(self.x) / max([*state.eigensystem.values.tolist(), 1e-300])
+        span, travelled = fastest / 4, 0.0
+        for _ in range(MAX_STEPS):
+            if (state.eigensystem.vectors.T @ state.residual.flatten()).norm() <= rounding:
+                yield state.after(math.inf)
+                return
+            trial = state.after(span)
+            length, error = _length_and_error(state, trial, span, rounding)
+            allowed = self.tolerance * (travelled + length)
+            # A ReLU can sit on its kink and flip at every step. Shorter steps do not cure that, so they have a floor.
+            shortest = 5 * self.tolerance * (state.time + fastest)
+            accepted = error <= allowed or (span <= 1.1 * shortest and trial.residual.norm() < state.residual.norm())
+            span = min(span * min(4, max(0.2, 0.8 * math.sqrt(allowed / max(error, 1e-300)))), 1e250)
+            if accepted:
+                span, travelled = max(span, shortest), travelled + length
+                yield (state := trial)
+        raise ArithmeticError(
+            f"the flow has reached only t = {state.time:g} in {MAX_STEPS} steps; "
+            "a larger tolerance, a wider network or smaller labels need fewer"
+        )
+
+
+def _length_and_error(state: FlowState, trial: FlowState, span: float, rounding: float) -> tuple[float, float]:
+    """How far a step moves the weights, and how far they would have to move to undo its error."""
+    pull, system = state.pull(span), state.eigensystem
+    # Two views of the error: how far f left the linear prediction, and how much K changed on the way.
+    defect = (trial.residual - state.residual).flatten() + state.kernel @ pull
+    drift = (trial.kernel - state.kernel) @ pull / 2
+    gains = system.gains(torch.tensor([span / len(state.flow.x)], dtype=torch.float64))[0]
+    error = ((torch.stack([defect, drift]) @ system.vectors).square() @ gains).max().sqrt().nan_to_num(math.inf)
+    return (pull @ state.kernel @ pull).sqrt().item(), (error - rounding * gains.max().sqrt()).item()
