@@ -25,3 +25,11 @@ def minus_in_the_recursion(subject: Subject) -> Subject:
 def multiplicity_without_its_factor(subject: Subject) -> Subject:
     """N(d, k) = Γ(k + d − 2)/(Γ(d − 1)·Γ(k)), read generously as 1 at k = 0."""
     return subject.but(multiplicity=lambda dim, k: math.comb(k + dim - 3, k - 1) if k else 1)
+
+
+def constants_without_the_bias(subject: Subject) -> Subject:
+    """[ODE] eq. 18 and Lemma 2, whose proof drops Δb and, in Lemma 2, a factor e."""
+    policy, objective = subject.policy_lipschitz, subject.objective_lipschitz
+    return subject.but(
+        policy_lipschitz=partial(policy, printed=True), objective_lipschitz=partial(objective, printed=True)
+    )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -123,9 +124,29 @@ def hidden_early_stop(subject: Subject) -> Subject:
     return subject.but(kernel_flow=Flow)
 
 
-def inverted_corruption(subject: Subject) -> Subject:
-    """Labels are kept, not replaced, with the given probability."""
-    return subject.but(corrupt_labels=lambda y, p, **options: subject.corrupt_labels(y, 1 - p, **options))
+def capped_corruption(subject: Subject) -> Subject:
+    """No more than three labels in ten are ever corrupted."""
+    return subject.but(corrupt_labels=lambda y, p, **options: subject.corrupt_labels(y, min(p, 0.3), **options))
+
+
+def steep_activation(subject: Subject) -> Subject:
+    """The activation has slope 2."""
+    return subject.but(activation=lambda x: 2 * subject.activation(x))
+
+
+def misscaled_estimate(subject: Subject) -> Subject:
+    """The estimate of the gradient is a quarter too large."""
+
+    def es_gradient(*args: Any, **options: Any) -> Any:
+        gradient = subject.es_gradient(*args, **options)
+        return gradient._replace(estimate=1.25 * gradient.estimate)
+
+    return subject.but(es_gradient=es_gradient)
+
+
+def constant_step(subject: Subject) -> Subject:
+    """The step of the ascent stays at 1/2, where it should fall as 1/√τ."""
+    return subject.but(ascend=partial(subject.ascend, step=0.5, decay=0))
 
 
 def unconstrained_weights(subject: Subject) -> Subject:

@@ -150,7 +150,7 @@ def test_worst_risk_has_the_minimax_rate(**case: Unpack[Regression]) -> Iterator
         yield on_average(f"worst risk over R(n), n = {n}", ratios, at_least=1 / 2, at_most=2)
 
 
-@claim("label-noise-gap", source="[RN] section 5", examples=1, fault=faults.inverted_corruption)
+@claim("label-noise-gap", source="[RN] section 5", examples=1, fault=faults.capped_corruption)
 @cases(depth=depths(most=8), branch_scale=branch_scales, count=500, replicates=24)
 def test_corruption_makes_overfitting_costly(
     subject: Subject,
@@ -180,5 +180,5 @@ def test_corruption_makes_overfitting_costly(
     lost = torch.stack([gaps() for _ in range(replicates)])
     for index in range(1, len(levels)):
         what = f"rise of the gap from p = {levels[index - 1]} to {levels[index]}"
-        yield on_average(what, lost[:, index] - lost[:, index - 1], at_least=0)
+        yield on_average(what, lost[:, index] - lost[:, index - 1], at_least=0.002)
     yield observed(f"gap at p = {levels[-1]}", lost[:, -1].mean())

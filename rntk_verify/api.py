@@ -1,9 +1,13 @@
 """The names that `rntk_verify` exports."""
 
 from rntk_verify.data.cifar import read_cifar
+from rntk_verify.data.environments import LinearSystem, Pendulum, TorchEnvironment
 from rntk_verify.data.files import read_dataset
+from rntk_verify.data.gym import GymEnvironment
 from rntk_verify.data.sphere import angles_between, project_to_sphere, sample_sphere, separated_points
 from rntk_verify.data.targets import RKHSTarget, add_noise, corrupt_labels, octant_labels, rkhs_target
+from rntk_verify.flows import bounds
+from rntk_verify.flows.evolution import ascend, es_gradient, evaluate_policy, policy_objective, train_policy
 from rntk_verify.flows.kernel_flow import KernelFlow
 from rntk_verify.flows.network_flow import FlowState, NetworkFlow
 from rntk_verify.flows.orthogonal import isospectral_path
@@ -13,10 +17,13 @@ from rntk_verify.kernels.base import AngleKernel, Kernel
 from rntk_verify.kernels.residual_ntk import ResidualNTK
 from rntk_verify.kernels.sampler import sample_tangent_kernel
 from rntk_verify.kernels.spectrum import Spectrum, mercer_spectrum, multiplicity
-from rntk_verify.networks.odetoode import ODEtoODE, hidden_states
+from rntk_verify.networks.generators import GatedGenerator
+from rntk_verify.networks.odetoode import NeuralODE, ODEtoODE
+from rntk_verify.networks.policy import Controller, Policy, hidden_states
 from rntk_verify.networks.residual import ResidualNetwork
 from rntk_verify.seeds import new_seed
 from rntk_verify.verify import strategies
+from rntk_verify.verify.adversary import maximise
 from rntk_verify.verify.cases import Range, by_profile
 from rntk_verify.verify.claims import cases, claim
 from rntk_verify.verify.estimates import bounded, on_average, rate, with_probability
@@ -28,39 +35,53 @@ from rntk_verify.verify.verdicts import Verdict
 
 __all__ = [
     "AngleKernel",
+    "Controller",
     "Evidence",
     "FlowState",
+    "GatedGenerator",
+    "GymEnvironment",
     "Kernel",
     "KernelFlow",
+    "LinearSystem",
     "NetworkFlow",
+    "NeuralODE",
     "ODEtoODE",
+    "Pendulum",
+    "Policy",
     "RKHSTarget",
     "Range",
     "ResidualNTK",
     "ResidualNetwork",
     "Spectrum",
     "Subject",
+    "TorchEnvironment",
     "Verdict",
     "add_noise",
     "angles_between",
+    "ascend",
     "at_least",
     "at_most",
     "bounded",
+    "bounds",
     "by_profile",
     "cases",
     "check_claim",
     "claim",
     "corrupt_labels",
     "equal",
+    "es_gradient",
+    "evaluate_policy",
     "excess_risk",
     "hidden_states",
     "isospectral_path",
+    "maximise",
     "mercer_spectrum",
     "multiplicity",
     "new_seed",
     "observed",
     "octant_labels",
     "on_average",
+    "policy_objective",
     "positive",
     "precise_kernel",
     "premise",
@@ -76,6 +97,7 @@ __all__ = [
     "stop_on_held_out",
     "stopping_time",
     "strategies",
+    "train_policy",
     "unmet",
     "with_probability",
     "worst_case_risk",

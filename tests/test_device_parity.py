@@ -89,3 +89,15 @@ def test_risk():
         return torch.stack(rv.excess_risk(rv.KernelFlow(target.kernel, x, x[:, 0]), target, 100, noise=0.5))
 
     assert_parity(risks, rv.sample_sphere(100, 3), dtype=torch.float64, atol=1e-10)
+
+
+@dtypes
+@pytest.mark.parametrize("generator", ["isospectral", "gated"])
+def test_evolution(generator, dtype):
+    policy = rv.ODEtoODE(2, 4, 1, 4, generator=generator)
+    space, objective = policy.space(), rv.policy_objective(policy, rv.Pendulum(10))
+
+    def first_step(theta):
+        return next(rv.ascend(objective, space, theta, sigma=0.1, population=8, step=0.01)).theta
+
+    assert_parity(first_step, space.join(policy.point()).detach(), dtype=dtype, atol=10 * ACCURACY[dtype])

@@ -130,4 +130,18 @@ def network_flow(bench: Bench) -> Iterator[Row]:
     yield Row(work, f"{steps} steps of descent", ours.seconds, theirs.seconds, 40, difference, 0.03)
 
 
-GROUPS = [gram, tangent_kernel, kernel_draw, kernel_flow, network_flow, paths]
+def evolution(bench: Bench) -> Iterator[Row]:
+    policy, task = rv.ODEtoODE(2, 16, 1, 25), rv.Pendulum(100)
+    space = policy.space()
+    theta = space.join(policy.point()).detach().to(bench.device, torch.float64)
+
+    def generation(objective: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+        return next(rv.ascend(objective, space, theta, sigma=0.05, population=256, step=0.01, antithetic=True)).theta
+
+    ours = bench.timed(lambda: generation(rv.policy_objective(policy, task)))
+    theirs = bench.timed(lambda: generation(lambda thetas: plain.member_loop(policy, task, thetas)), least=1, warm=True)
+    work = "ES generation, 256 members, h = 16, N = 25, 100 environment steps, float64"
+    yield compare(work, "a loop over members", ours, theirs, 20, 1e-8)
+
+
+GROUPS = [gram, tangent_kernel, kernel_draw, kernel_flow, network_flow, paths, evolution]

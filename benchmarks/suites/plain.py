@@ -46,3 +46,20 @@ def descent(net: nn.Module, x: Tensor, y: Tensor, t: float, steps: int) -> nn.Mo
 def kernel_flow(gram: Tensor, cross: Tensor, y: Tensor, times: Tensor) -> Tensor:
     values, vectors = torch.linalg.eigh(gram)
     return (-torch.expm1(-times[:, None] * values / len(y)) / values * (y @ vectors)) @ (cross @ vectors).T
+
+
+def member_loop(policy, environment, thetas: Tensor) -> Tensor:
+    """Each member's return in turn, with its W path computed once."""
+    space, returns = policy.space(), []
+    for theta in thetas:
+        part = space.split(space.clip(theta))
+        weights = path(*(part[name].expand(2, -1, -1) for name in ("w0", "q", "n")), policy.steps)[0, 1:].unbind()
+        state, total = environment.start.to(theta), 0
+        for _ in range(environment.horizon):
+            x = part["encoder"] @ state
+            for w in weights:
+                x = torch.add(x, torch.addmv(part["bias"], w, x).abs(), alpha=1 / len(weights))
+            state, reward = environment.step(state, part["decoder"] @ x)
+            total = total + reward
+        returns.append(total)
+    return torch.stack(returns)

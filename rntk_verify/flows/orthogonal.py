@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rntk_verify.flows.exponential import skew_expm1
+from rntk_verify.flows.manifolds import symmetric_part
 from rntk_verify.inputs import Array, as_tensor, promote, require_finite, require_integer
 from rntk_verify.memory import allocate, require_memory
 from rntk_verify.precision import epsilon, working_dtype
@@ -59,6 +60,20 @@ def isospectral_path(w0: Array, q: Array, n: Array, steps: int = 25) -> Tensor:
     return path.view(*batch, steps + 1, size, size).to(dtype)
 
 
+def generated_path(w0: Tensor, generator: Callable[[Tensor], Tensor], steps: int) -> Tensor:
+    """The same for W_i = W_{i−1}·exp(B(W_{i−1})/N), where `generator` is B on a batch (b, h, h)."""
+
+    def step(w: Tensor) -> Tensor:
+        b = generator(w)
+        if b.shape != w.shape or (b + b.mT).abs().max() > 1e-4 * b.abs().max() + 100 * epsilon(w):
+            raise ValueError(f"the generator must return a skew matrix of shape {tuple(w.shape[1:])}, such as h − h.mT")
+        return (b - b.mT) / (2 * steps)
+
+    require_memory(2 * steps * w0.numel() * w0.element_size(), w0.device, f"a path of {steps} steps")
+    path = torch.stack(list(steps_from(w0.reshape(-1, *w0.shape[-2:]), step, steps)), dim=1)
+    return path.view(*w0.shape[:-2], *path.shape[1:])
+
+
 def _square_matrices(**given: Array) -> list[Tensor]:
     matrices = {name: require_finite(as_tensor(values, name), name) for name, values in given.items()}
     sizes = {tuple(matrix.shape[-2:]) for matrix in matrices.values()}
@@ -76,7 +91,7 @@ def _square_matrices(**given: Array) -> list[Tensor]:
 
 def _symmetric(matrix: Tensor, name: str) -> Tensor:
     """The symmetric part. The check leaves room for rounding, and for finite differences of single entries."""
-    symmetric = (matrix + matrix.mT) / 2
+    symmetric = symmetric_part(matrix)
     asymmetry, size = (m.detach().abs().amax(dim=(-2, -1)) for m in (matrix - symmetric, symmetric))
     if (asymmetry > max(1e-4, 4 * epsilon(matrix)) * size).any():
         raise ValueError(f"{name} must be symmetric; pass ({name} + {name}.mT) / 2 if its symmetric part is meant")

@@ -17,7 +17,8 @@ from rntk_verify.verify.claims import Claim, call_with
 from rntk_verify.verify.options import Options, Profile, UsageError
 
 Case: TypeAlias = dict[str, Any]
-_EFFORT = {Profile.QUICK: 1, Profile.STANDARD: 3, Profile.THOROUGH: 10}
+FEW_EXAMPLES = 4  # Claims with no more are costly: they get random cases, and no shrinking.
+_EFFORT = {Profile.QUICK: (1, 1), Profile.STANDARD: (5, 2), Profile.THOROUGH: (25, 4)}  # for cheap and costly claims
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class CaseSource:
     @property
     def examples(self) -> int:
         limit = self.points.data_examples if self.points and self.data is not None else None
-        return (limit or self.claim.examples) * _EFFORT[Profile(self.options.profile)]
+        examples = limit or self.claim.examples
+        return examples * _EFFORT[Profile(self.options.profile)][examples <= FEW_EXAMPLES]
 
     @property
     def data_use(self) -> str:

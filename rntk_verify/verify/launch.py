@@ -11,13 +11,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rntk_verify.verify.options import Options, UsageError
+from rntk_verify.verify.options import Options, RunError, UsageError
 
 _CONFIGURATION = "[pytest]\npython_files = *.py\njunit_suite_name = rntk-verify\njunit_family = xunit1\n"
-
-
-class WorkerDied(RuntimeError):
-    pass
 
 
 def builtin_claims() -> Path:
@@ -56,7 +52,7 @@ def events(targets: Sequence[str], options: Options, *pytest_arguments: str) -> 
                 raise
         if worker.returncode not in (0, 1):
             log.seek(0)
-            raise WorkerDied(f"the claims' process ended with status {worker.returncode}:\n{log.read()[-3000:]}")
+            raise RunError(f"the claims' process ended with status {worker.returncode}:\n{log.read()[-3000:]}")
 
 
 def _root(sources: list[Path]) -> Path:

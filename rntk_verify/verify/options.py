@@ -10,6 +10,10 @@ class UsageError(ValueError):
     """Bad options or input, as opposed to a claim that went wrong."""
 
 
+class RunError(RuntimeError):
+    """A run that broke off through no fault of its options."""
+
+
 class Profile(StrEnum):
     QUICK = "quick"
     STANDARD = "standard"

@@ -57,7 +57,17 @@ def precise_path(w0: Tensor, q: Tensor, n: Tensor, steps: int = 25) -> Tensor:
         for _ in range(steps):
             product = w.T * left * w * right
             path.append(w := w * mpmath.expm((product - product.T) / steps))
-        return w0.new_tensor([[[float(entry) for entry in row] for row in w.tolist()] for w in path])
+        return _rounded(path, w0)
+
+
+def precise_expm1(batch: Tensor) -> Tensor:
+    _require_small(batch.numel() * batch.shape[-1])
+    with mpmath.workdps(DIGITS):
+        return _rounded([mpmath.expm(mpmath.matrix(a)) - mpmath.eye(len(a)) for a in batch.tolist()], batch)
+
+
+def _rounded(matrices: list[Any], like: Tensor) -> Tensor:
+    return like.new_tensor([[[float(entry) for entry in row] for row in matrix.tolist()] for matrix in matrices])
 
 
 def _require_small(operations: int) -> None:

@@ -27,7 +27,7 @@ BUDGET_SHARES = 64
 class Run:
     def __init__(self, claims: Sequence[Claim], options: Options) -> None:
         self.options = options
-        self.subject = Subject(_device(options.device))
+        self.subject = Subject(usable_device(options.device))
         self.budget = options.false_refutations / max(BUDGET_SHARES, len(claims))
         for id, count in Counter(claim.id for claim in claims).items():
             if count > 1:
@@ -75,7 +75,7 @@ def require_known(name: str, known: Collection[str], kind: str) -> None:
         raise UsageError(f"{name} is no {kind}; {hint}")
 
 
-def _device(name: str) -> torch.device:
+def usable_device(name: str) -> torch.device:
     usable = ["cpu"] + ["cuda"] * torch.cuda.is_available() + [f"cuda:{i}" for i in range(torch.cuda.device_count())]
     if name not in usable:
         raise UsageError(f"the device {name} is not available; this machine has: {', '.join(usable)}")

@@ -11,7 +11,7 @@ from typing import Any
 import hypothesis
 
 from rntk_verify.seeds import new_seed, stream
-from rntk_verify.verify.cases import Case, CaseSource, stored
+from rntk_verify.verify.cases import FEW_EXAMPLES, Case, CaseSource, stored
 from rntk_verify.verify.claims import call_with
 from rntk_verify.verify.engine import draw, explore
 from rntk_verify.verify.evidence import Evidence, PremiseUnmet
@@ -20,7 +20,6 @@ from rntk_verify.verify.subject import Subject
 from rntk_verify.verify.verdicts import Finding, Result, Verdict
 
 SHRINKS_PER_EXAMPLE = 10
-FEW_EXAMPLES = 4  # Claims with no more are costly: they get random cases, and no shrinking.
 _WEIGHT = {None: 0, Verdict.SUPPORTED: 1, Verdict.INCONCLUSIVE: 2, Verdict.REFUTED: 3}
 
 

@@ -1,7 +1,7 @@
 """Hypothesis strategies for claims, and the types that tell `--set` what an input may be.
 
 Arrays are drawn as a structure and a seed for their generic part, since Hypothesis's buffer is small.
-Each strategy shrinks toward a small but generic case.
+Matrices and vectors shrink toward the identity and zero, so that a counterexample can be checked by hand.
 """
 
 import math
@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch import Tensor
 
 from rntk_verify.data.sphere import directions
-from rntk_verify.networks.odetoode import orthonormal
+from rntk_verify.flows.manifolds import orthonormal, symmetric_part
 from rntk_verify.seeds import stream
 from rntk_verify.verify.cases import Points, Range, by_profile
 
@@ -92,7 +92,7 @@ def points(
 def orthogonal_matrices(draw: st.DrawFn, rows: int, columns: int | None = None) -> Tensor:
     """Orthonormal columns, or rows if the matrix is wide: generic, the identity, or a signed permutation."""
     rng, shape = draw(generators()), (rows, columns or rows)
-    kind = draw(st.sampled_from(["generic", "identity", "permutation"]))
+    kind = draw(st.sampled_from(["identity", "generic", "generic", "permutation"]))
     if kind == "generic":
         return orthonormal(torch.from_numpy(rng.standard_normal(shape)))
     identity = np.eye(*shape)
@@ -104,15 +104,16 @@ def symmetric_matrices(draw: st.DrawFn, size: int, max_norm: float = 10) -> Tens
     """Of spectral norm 0, or 0.01 to `max_norm`, with a spectrum that is generic, ±1 or of rank one."""
     spectra = {"generic": draw(generators()).uniform(-1, 1, size), "signs": (-1.0) ** np.arange(size)}
     spectra |= {"rank one": np.eye(size)[0], "zero": np.zeros(size)}
-    spectrum = torch.from_numpy(spectra[draw(st.sampled_from(["generic", "signs", "generic", "rank one", "zero"]))])
+    spectrum = torch.from_numpy(spectra[draw(st.sampled_from(["zero", "generic", "signs", "generic", "rank one"]))])
     basis = draw(orthogonal_matrices(size))
     matrix = basis * (spectrum / spectrum.abs().max().clamp(min=1e-300) * draw(scales(0.01, max_norm))) @ basis.T
-    return (matrix + matrix.T) / 2
+    return symmetric_part(matrix)
 
 
 @st.composite
 def vectors(draw: st.DrawFn, size: int, max_norm: float = 10) -> Tensor:
-    """Of length 0, or 0.01 to `max_norm`: generic, or with all entries of one sign."""
+    """Of length 0, or 0.01 to `max_norm`: along the first axis, generic, or with all entries of one sign."""
     generic = directions(torch.from_numpy(draw(generators()).standard_normal(size)))
-    direction = draw(st.sampled_from([generic, generic.abs(), -generic.abs(), 0 * generic]))
+    axis = (torch.arange(size) == 0).double()
+    direction = draw(st.sampled_from([0 * axis, axis, generic, generic.abs(), -generic.abs()]))
     return direction * draw(scales(0.01, max_norm))

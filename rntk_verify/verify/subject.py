@@ -1,6 +1,6 @@
 """What claims are about."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 from rntk_verify.data.targets import corrupt_labels
+from rntk_verify.flows.bounds import objective_lipschitz, policy_lipschitz
+from rntk_verify.flows.evolution import Generation, Gradient, ascend, es_gradient
+from rntk_verify.flows.exponential import skew_expm1
 from rntk_verify.flows.kernel_flow import KernelFlow
 from rntk_verify.flows.network_flow import NetworkFlow
 from rntk_verify.flows.orthogonal import isospectral_path
@@ -15,8 +18,9 @@ from rntk_verify.kernels.base import Kernel
 from rntk_verify.kernels.residual_ntk import ResidualNTK
 from rntk_verify.kernels.sampler import sample_tangent_kernel
 from rntk_verify.kernels.spectrum import multiplicity
+from rntk_verify.networks.policy import Activation
 from rntk_verify.networks.residual import ResidualNetwork
-from rntk_verify.verify.precise import precise_kernel, precise_path
+from rntk_verify.verify.precise import precise_expm1, precise_kernel, precise_path
 
 
 def _draw(depth: int, branch_scale: float, x: Tensor, width: int, seed: int, **options: Any) -> Tensor:
@@ -37,13 +41,19 @@ class Subject:
     network_flow: Callable[..., NetworkFlow] = NetworkFlow
     corrupt_labels: Callable[..., Tensor] = corrupt_labels
     path: Callable[..., Tensor] = isospectral_path
+    skew_expm1: Callable[[Tensor], Tensor] = skew_expm1
+    activation: Activation = torch.abs
+    policy_lipschitz: Callable[..., float] = policy_lipschitz
+    objective_lipschitz: Callable[..., float] = objective_lipschitz
+    es_gradient: Callable[..., Gradient] = es_gradient
+    ascend: Callable[..., Iterator[Generation]] = ascend
 
     def but(self, **parts: Any) -> "Subject":
         """This subject with some parts replaced."""
         return replace(self, **parts)
 
     def in_higher_precision(self) -> "Subject":
-        return self.but(single=torch.float64, kernel=precise_kernel, path=precise_path)
+        return self.but(single=torch.float64, kernel=precise_kernel, path=precise_path, skew_expm1=precise_expm1)
 
 
 Change: TypeAlias = Callable[[Subject], Subject]

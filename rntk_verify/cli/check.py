@@ -1,57 +1,32 @@
-"""The `rntk-verify` command."""
+"""`rntk-verify check` and `list`."""
 
-import io
-import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from rntk_verify.cli.common import Device, Seed, Settings, plain_errors, progress_bar
 from rntk_verify.storage import write_atomically
 from rntk_verify.verify import launch, terminal
 from rntk_verify.verify.options import Options, Profile, UsageError, parse_settings
 from rntk_verify.verify.report import Report
 from rntk_verify.verify.verdicts import Result, Verdict
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 Targets = Annotated[
     list[str] | None,
     typer.Argument(metavar="[CLAIM|FILE]...", help="Claim ids or Python files. Default: all built in."),
 ]
 
 
-@app.callback()
-def main() -> None:
-    """Check learning theory by experiment."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (UsageError, OSError, launch.WorkerDied) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1 if isinstance(error, launch.WorkerDied) else 2) from error
-
-
-@app.command()
 def check(
     targets: Targets = None,
     profile: Annotated[Profile, typer.Option(help="How hard to look.")] = Profile.QUICK,
-    seed: Annotated[int, typer.Option(min=0, help="Decides all cases and samples.")] = 0,
-    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
+    seed: Seed = 0,
+    device: Device = "cpu",
     out: Annotated[Path, typer.Option(file_okay=False, help="Folder for the reports.")] = Path("rntk-verify-out"),
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE...", help="Pin inputs that claims would draw.")
-    ] = None,
+    settings: Settings = None,
     fail_on: Annotated[
         list[Verdict] | None,
         typer.Option(metavar="VERDICT...", help="The unexpected verdicts that fail. Default: all."),
@@ -82,7 +57,6 @@ def check(
     raise typer.Exit(0 if report.passed else 1)
 
 
-@app.command("list")
 def list_claims(targets: Targets = None) -> None:
     """Show the claims, and the inputs that --set can pin."""
     with plain_errors():
@@ -92,17 +66,11 @@ def list_claims(targets: Targets = None) -> None:
 
 def _run(targets: list[str], options: Options, out: Path) -> Report:
     report = None
-    columns = (
-        SpinnerColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
     log = terminal.console(stderr=True)
     with tempfile.TemporaryDirectory() as scratch:
         junit = Path(scratch, "junit.xml")
         try:
-            with Progress(*columns, console=log, transient=True, disable=not log.is_terminal) as progress:
+            with progress_bar(log) as progress:
                 task = progress.add_task("loading the claims", total=None)
                 for event in launch.events(targets, options, f"--junitxml={junit}"):
                     if event["event"] == "collected":

@@ -1,0 +1,30 @@
+"""What the commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from rntk_verify.verify.options import RunError, UsageError
+
+Seed = Annotated[int, typer.Option(min=0, help="Decides everything that is random.")]
+Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE...", help="Fix inputs or settings.")]
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """One line in place of a traceback: status 2 for the user's input, and 1 for a run that broke off."""
+    try:
+        yield
+    except (UsageError, OSError, MemoryError, ModuleNotFoundError, RunError) as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1 if isinstance(error, RunError) else 2) from error
+
+
+def progress_bar(log: Console) -> Progress:
+    columns = SpinnerColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    return Progress(*columns, console=log, transient=True, disable=not log.is_terminal)

@@ -1,0 +1,63 @@
+"""`rntk-verify experiment`."""
+
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from rntk_verify.cli.common import Device, Seed, Settings, plain_errors, progress_bar
+from rntk_verify.experiments import Name
+from rntk_verify.verify import terminal
+from rntk_verify.verify.options import parse_settings
+
+if TYPE_CHECKING:
+    from rntk_verify.experiments.sweep import Cell, Row
+
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Dask scheduler.")]
+
+
+def experiment(
+    name: Name,
+    more_settings: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
+    preset: Annotated[
+        Literal["default", "paper"], typer.Option(help="Minutes on two cores, or full size.")
+    ] = "default",
+    settings: Settings = None,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    data: Annotated[Path | None, typer.Option(exists=True, help="CIFAR-10's binary folder, for cifar.")] = None,
+    out: Annotated[Path | None, typer.Option(file_okay=False, help="Default: rntk-verify-out/NAME.")] = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Run a sweep, or resume it, and write its figure and its data."""
+    from rntk_verify.experiments.experiment import Experiment
+
+    with plain_errors():
+        chosen, out = Experiment.named(name), out or Path("rntk-verify-out", name)
+        values = chosen.resolve(preset == "paper", parse_settings((settings or []) + (more_settings or [])), data)
+        local = {"data": str(data.resolve())} if data else {}
+        rows = run_sweep(chosen.cells(values, seed, device), out, scheduler, local)
+        chosen.export(rows, values | {"seed": seed, "device": device}, out)
+    typer.echo(f"Wrote {out / 'figure.png'} and {out / 'data.csv'}")
+
+
+def run_sweep(cells: "list[Cell]", out: Path, scheduler: str | None, local: dict[str, Any]) -> "list[Row]":
+    from rntk_verify.experiments.sweep import Sweep
+    from rntk_verify.verify.run import usable_device
+
+    if not scheduler:
+        usable_device(cells[0].device)
+    log = terminal.console(stderr=True)
+    sweep = Sweep(cells, out, warn=log.print)
+    total, found, start = len(sweep.cells), len(sweep.results), time.monotonic()
+    log.print(f"{total} cells, of which {found} are already in {sweep.folder}")
+    with progress_bar(log) as progress:
+        task = progress.add_task("", total=total, completed=found)
+        for count, _ in enumerate(sweep.run(scheduler, local), 1):
+            left = timedelta(seconds=round((time.monotonic() - start) / count * (total - found - count)))
+            progress.update(task, advance=1, description=f"about {left} left")
+            if not log.is_terminal:
+                log.print(f"{found + count}/{total} cells, about {left} left")
+    return sweep.rows()

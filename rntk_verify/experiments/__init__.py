@@ -1,0 +1,10 @@
+"""The papers' figures, as resumable sweeps."""
+
+from enum import StrEnum
+
+
+class Name(StrEnum):
+    """Each is a module of this package, loaded only when it runs."""
+
+    ES = "es"
+    GRADIENT_NORMS = "gradient-norms"

@@ -1,0 +1,122 @@
+"""What an experiment is: settings, the cells that they stand for, and a figure."""
+
+import csv
+import importlib
+import io
+import itertools
+import json
+import math
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from rntk_verify.experiments import Name
+from rntk_verify.experiments.sweep import Cell, Row
+from rntk_verify.storage import replacing, write_atomically
+from rntk_verify.verify.options import UsageError
+from rntk_verify.verify.run import require_known
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A default, the paper's value if that differs, and what is allowed. A tuple of values is swept."""
+
+    default: Any
+    paper: Any = None
+    least: float = 0
+    most: float = math.inf
+    choices: tuple[str, ...] = ()
+
+    def parse(self, name: str, text: str) -> Any:
+        swept = isinstance(self.default, tuple)
+        kind = type(self.default[0] if swept else self.default)
+        try:
+            values = tuple(dict.fromkeys(kind(part) for part in (text.split(",") if swept else [text])))
+        except ValueError:
+            raise UsageError(f"--set {name} takes {'a list of ' * swept}{kind.__name__}, got {text!r}") from None
+        for value in values:
+            if self.choices and value not in self.choices:
+                raise UsageError(f"--set {name} takes {', '.join(self.choices)}, got {value!r}")
+            if kind is not str and not (self.least <= value <= self.most and math.isfinite(value)):
+                raise UsageError(f"--set {name} must be from {self.least} to {self.most}, got {value}")
+        return values if swept else values[0]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One cell runs for each combination of the swept settings and each of `replicates` seeds."""
+
+    title: str
+    cell: Callable[..., list[Row]]
+    draw: Callable[[Figure, list[Row]], None]
+    settings: dict[str, Setting]
+    version: int = 1
+    threads: int = 1
+    # Checks the settings and --data before any cell runs, and returns settings that identify the data.
+    inspect: Callable[[dict[str, Any], Path | None], dict[str, Any]] | None = None
+    takes_data: bool = False
+
+    @staticmethod
+    def named(name: Name) -> "Experiment":
+        return importlib.import_module(f"rntk_verify.experiments.{name.replace('-', '_')}").EXPERIMENT
+
+    def resolve(self, paper: bool, given: dict[str, str], data: Path | None) -> dict[str, Any]:
+        known = self.settings | {"threads": Setting(self.threads, least=1, most=1024)}
+        for name in given:
+            require_known(name, known, "setting of this experiment")
+        if data and not self.takes_data:
+            raise UsageError("this experiment takes no --data")
+        values = {name: s.paper if paper and s.paper is not None else s.default for name, s in known.items()}
+        values |= {name: known[name].parse(name, text) for name, text in given.items()}
+        try:
+            return values | (self.inspect(values, data) if self.inspect else {})
+        except ValueError as error:
+            raise UsageError(str(error)) from error
+
+    def cells(self, values: dict[str, Any], seed: int, device: str) -> list[Cell]:
+        axes = {name: v if isinstance(v, tuple) else (v,) for name, v in values.items()}
+        threads, seeds = axes.pop("threads")[0], range(seed, seed + axes.pop("replicates")[0])
+        if len(seeds) * math.prod(map(len, axes.values())) > 10**6:
+            raise UsageError("a sweep has at most a million cells")
+        function = f"{self.cell.__module__}:{self.cell.__name__}"
+        combinations = itertools.product(seeds, *axes.values())
+        return [
+            Cell(function, self.version, dict(zip(["seed", *axes], combination, strict=True)), device, threads)
+            for combination in combinations
+        ]
+
+    def export(self, rows: list[Row], values: dict[str, Any], folder: Path) -> None:
+        """`data.csv` with one observation to a line, `settings.json`, and `figure.png`, which names the settings."""
+        writer = csv.DictWriter(text := io.StringIO(), dict.fromkeys(name for row in rows for name in row))
+        writer.writeheader()
+        writer.writerows(rows)
+        write_atomically(folder / "data.csv", text.getvalue())
+        write_atomically(folder / "settings.json", json.dumps(values, indent=1))
+
+        figure = Figure(figsize=(12, 4.6), layout="constrained")
+        self.draw(figure, rows)
+        shown = (f"{name}={','.join(map(str, v)) if isinstance(v, tuple) else v}" for name, v in values.items())
+        figure.suptitle(self.title)
+        figure.supxlabel(textwrap.fill("  ".join(shown), 170), fontsize=8, color="0.35", parse_math=False)
+        with replacing(folder / "figure.png") as scratch:
+            figure.savefig(scratch, dpi=110)
+
+
+def grouped(rows: Iterable[Row], key: str) -> dict[Any, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[key]].append(row)
+    return groups
+
+
+def mean_and_deviation(rows: Iterable[Row], x: str, y: str) -> np.ndarray:
+    """Three vectors: the distinct values of `x`, and the mean and standard deviation of `y` at each."""
+    groups = grouped((row for row in rows if row.get(y) is not None), x)
+    samples = {key: np.array([row[y] for row in group], dtype=float) for key, group in sorted(groups.items())}
+    return np.array([[key, v.mean(), v.std(ddof=int(len(v) > 1))] for key, v in samples.items()]).reshape(-1, 3).T
