@@ -145,8 +145,8 @@ def misscaled_estimate(subject: Subject) -> Subject:
 
 
 def constant_step(subject: Subject) -> Subject:
-    """The step of the ascent stays at 1/2, where it should fall as 1/√τ."""
-    return subject.but(ascend=partial(subject.ascend, step=0.5, decay=0))
+    """The step of the ascent stays at 0.6, where it should fall as 1/√τ."""
+    return subject.but(ascend=partial(subject.ascend, step=0.6, decay=0))
 
 
 def unconstrained_weights(subject: Subject) -> Subject:

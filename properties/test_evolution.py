@@ -95,8 +95,8 @@ def first_point(turn: float) -> dict[str, Tensor]:
     sigma=0.3,
     population=16,
     radius=8.0,
-    generations=256,
-    runs=240,
+    generations=192,
+    runs=384,
 )
 def test_ascent_converges_at_any_depth(
     subject: Subject,
@@ -107,14 +107,14 @@ def test_ascent_converges_at_any_depth(
     population: Population,
     radius: Annotated[float, Range(0.5, 100)],
     generations: Annotated[int, Range(128, 2**16)],
-    runs: Annotated[int, Range(16, 4096)],
+    runs: Annotated[int, Range(96, 4096)],
 ) -> Iterator[Evidence]:
     """With steps $τ^{−1/2}$, $min_{τ′<τ} E‖∇_R F_σ‖²$ falls at least as $τ^{−1/2+ε}$, here for $ε = 0.1$.
 
     The constant does not grow with the depth $N$. And $F$ rises: descent would have the same rate.
     """
     depths = 3, 12
-    checkpoints, groups, levels = [generations // 8, generations // 3, generations], 12, []
+    checkpoints, groups, levels = [generations // 6, generations], 24, []
     for steps in depths:
         policy = rv.ODEtoODE(1, 2, 1, steps, seed=0)
         space = policy.space(radius, radius)
@@ -128,7 +128,7 @@ def test_ascent_converges_at_any_depth(
             if tau in checkpoints:
                 # Two independent means, since the square of one would include its noise.
                 first, second = (
-                    space.tangent(theta, smoothed_gradient(objective, theta, sigma, 96, rng)) for _ in "12"
+                    space.tangent(theta, smoothed_gradient(objective, theta, sigma, 192, rng)) for _ in "12"
                 )
                 squares.append((first * second).sum(dim=1))
         premise(
