@@ -9,8 +9,9 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -37,6 +38,7 @@ def exported(commit: str) -> Iterator[Path]:
         yield Path(folder, "tree")
 
 
+@cache
 def machine(device: str) -> dict[str, str]:
     """asv's machine record. It has no field for a GPU, so the card goes into the name."""
     from asv.machine import Machine
@@ -51,11 +53,11 @@ def machine(device: str) -> dict[str, str]:
 
 def on_device(pattern: str, device: str) -> str:
     """Narrow an asv pattern, which is matched against `name(parameters)`, to the cases of one device."""
-    return rf"^(?=.*(?:{pattern}))" + (r"(?=.*'cuda'\))" if device == "cuda" else r"(?!.*'cuda'\))")
+    return rf"^(?=.*(?:{pattern}))" + (r"(?=.*'cuda'\))" if device == "cuda" else r"(?!.*('cuda'\)|gpu_memory))")
 
 
-def run_asv(tree: Path, commit: str, device: str, pattern: str, results: Path, options: Sequence[str] = ()) -> int:
-    """Measure the package in `tree` with this checkout's suites, and add the results under `results`."""
+def run_asv(tree: Path, commit: str, device: str, pattern: str, results: Path, suites: Path = ROOT) -> int:
+    """Measure the package in `tree` with the suites of the checkout `suites`, and add to the folder `results`."""
     record = machine(device)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -63,7 +65,7 @@ def run_asv(tree: Path, commit: str, device: str, pattern: str, results: Path, o
             "repo": str(ROOT),
             "branches": ["HEAD"],
             "matrix": {},
-            "benchmark_dir": str(ROOT / "benchmarks" / "suites"),
+            "benchmark_dir": str(suites / "benchmarks" / "suites"),
             "results_dir": str(scratch / "results"),
         }
         (scratch / "asv.conf.json").write_text(json.dumps(configuration))
@@ -73,7 +75,7 @@ def run_asv(tree: Path, commit: str, device: str, pattern: str, results: Path, o
         command += ["--set-commit-hash", commit, "--machine", record["machine"], "--record-samples", "--show-stderr"]
         # Forking saves importing torch for every case. It is safe while importing the suites leaves CUDA alone.
         command += ["--launch-method", "forkserver" if sys.platform == "linux" else "spawn"]
-        command += ["--bench", on_device(pattern, device), *options]
+        command += ["--bench", on_device(pattern, device)]
         environment = os.environ | {"HOME": folder, "ASV_PYTHONPATH": search_path}
         environment.setdefault("PYTHONUSERBASE", site.getuserbase())
         status = subprocess.run(command, cwd=scratch, env=environment, stdout=sys.stderr).returncode

@@ -17,6 +17,7 @@ from rntk_verify.kernels.base import AngleKernel, Kernel
 from rntk_verify.kernels.residual_ntk import ResidualNTK
 from rntk_verify.kernels.sampler import sample_tangent_kernel
 from rntk_verify.kernels.spectrum import Spectrum, mercer_spectrum, multiplicity
+from rntk_verify.networks.convolutional import ConvResidualNetwork
 from rntk_verify.networks.generators import GatedGenerator
 from rntk_verify.networks.odetoode import NeuralODE, ODEtoODE
 from rntk_verify.networks.policy import Controller, Policy, hidden_states
@@ -36,6 +37,7 @@ from rntk_verify.verify.verdicts import Verdict
 __all__ = [
     "AngleKernel",
     "Controller",
+    "ConvResidualNetwork",
     "Evidence",
     "FlowState",
     "GatedGenerator",

@@ -2,11 +2,15 @@
 
 import math
 import os
+import shutil
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import rntk_verify as rv
+from rntk_verify.flows import orthogonal
+from rntk_verify.kernels import gram, gram_device
 
 from .flows.test_orthogonal import problem
 from .kernels.test_residual_ntk import ACCURACY, by_angles, clusters, dtypes
@@ -101,3 +105,41 @@ def test_evolution(generator, dtype):
         return next(rv.ascend(objective, space, theta, sigma=0.1, population=8, step=0.01)).theta
 
     assert_parity(first_step, space.join(policy.point()).detach(), dtype=dtype, atol=10 * ACCURACY[dtype])
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="torch.compile needs a compiler")
+@pytest.mark.parametrize(
+    ("dim", "architecture", "dtype"), [(3, (5, 0.5), torch.float32), (20, (5, 1e-4), torch.float64)], ids=str
+)
+def test_fused_gram(dim, architecture, dtype, monkeypatch):
+    monkeypatch.setattr(gram_device, "COMPILE_FROM", 0)
+    monkeypatch.setattr(gram, "fill_on_cpu", gram_device.fill_on_device)
+    kernel, x = rv.ResidualNTK(*architecture), rv.sample_sphere(300, dim).to(dtype)
+    for y in (rv.sample_sphere(200, dim, seed=1).to(dtype), -x[:200]):
+        assert (kernel(x.to(DEVICE), y.to(DEVICE)).cpu() - by_angles(kernel, x, y)).abs().max() <= ACCURACY[dtype]
+
+
+class CountWaits(TorchDispatchMode):
+    """Counts the operations that make the host wait for the device."""
+
+    waits = 0
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        copied = (
+            "_to_copy" in str(operation) and (keywords or {}).get("device", arguments[0].device) != arguments[0].device
+        )
+        self.waits += copied or any(name in str(operation) for name in ("_local_scalar_dense", "nonzero"))
+        return operation(*arguments, **keywords or {})
+
+
+@pytest.mark.parametrize("generator", ["isospectral", "gated"])
+def test_waits_do_not_grow_with_the_steps(generator, monkeypatch):
+    monkeypatch.setattr(orthogonal, "WAITS_ARE_FREE", ())
+
+    def waits(steps):
+        policy = rv.ODEtoODE(1, 4, 1, steps, generator=generator).to(DEVICE)
+        with CountWaits() as counter:
+            rv.evaluate_policy(policy, rv.LinearSystem([1], [[0.5, 0.5]], [0, 1], steps), episodes=2)
+        return counter.waits
+
+    assert 0 < waits(40) <= waits(10) + 2

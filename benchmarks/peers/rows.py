@@ -1,10 +1,12 @@
 """The rows of the speed table."""
 
 import math
+import os
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -144,4 +146,31 @@ def evolution(bench: Bench) -> Iterator[Row]:
     yield compare(work, "a loop over members", ours, theirs, 20, 1e-8)
 
 
-GROUPS = [gram, tangent_kernel, kernel_draw, kernel_flow, network_flow, paths, evolution]
+def compiled_gram(bench: Bench) -> Iterator[Row]:
+    """Against the plain recursion under both compilers, and against the speed of memory."""
+    n, kernel = (32768 if bench.device == "cuda" else 4096), rv.ResidualNTK()
+    x, y = (rv.sample_sphere(n, 3, seed=seed).to(bench.device, torch.float32) for seed in (0, 1))
+    work, whole = f"Gram {n}×{n}, d = 3, L = 5, float32", bench.timed(lambda: kernel(x, y))
+    ours, target = whole._replace(value=whole.value[:256]), torch.empty_like(whole.value)
+    # A copy moves each byte twice, so writing the output once at its bandwidth takes half its time.
+    copy = bench.timed(lambda: target.copy_(whole.value)[:256])
+    floor = copy._replace(seconds=copy.seconds / 2)
+    yield compare(work, "writing it at copy bandwidth", ours, floor, 0.6 if bench.device == "cuda" else None, 0)
+
+    # In float32 the recursion keeps only half its digits near the cusps.
+    recursion = torch.compile(lambda x, y: plain.ntk(x @ y.T, 5, 0.5))
+    yield compare(work, "torch.compile", ours, bench.timed(lambda: recursion(x, y)[:256]), None, 1e-3)
+    if find_spec("jax"):
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        import jax
+
+        place = jax.devices("gpu" if bench.device == "cuda" else "cpu")[0]
+        jitted = jax.jit(lambda x, y: plain.ntk(jax.numpy.matmul(x, y.T, precision="highest"), 5, 0.5, jax.numpy))
+        inputs = [jax.device_put(z.cpu().numpy(), place) for z in (x, y)]
+        theirs = bench.timed(lambda: jitted(*inputs).block_until_ready())
+        yield compare(
+            work, "jax.jit", ours, theirs._replace(value=torch.tensor(np.array(theirs.value[:256]))), None, 1e-3
+        )
+
+
+GROUPS = [gram, compiled_gram, tangent_kernel, kernel_draw, kernel_flow, network_flow, paths, evolution]

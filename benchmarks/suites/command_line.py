@@ -14,7 +14,7 @@ class StartUp:
     version = "1"
     params = ["--help", "list"]
     param_names = ["command"]
-    rounds, number, repeat = 1, 1, (5, 10, 5.0)
+    rounds, number, repeat = 1, 1, (5, 10, 2.0)
 
     def time_run(self, command):
         run(command)

@@ -1,8 +1,12 @@
 """What is measured of every feature: time, host memory, GPU memory, and error against an oracle."""
 
+import ctypes
+import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +17,7 @@ DEVICES = ["cpu", "cuda"]
 DTYPES = ["float32", "float64"]
 # Errors below these are rounding noise, whose ups and downs are no regressions.
 ERROR_FLOORS = {"float32": 1e-5, "float64": 1e-12}
+MEMORY_FLOOR = 2**22
 
 
 class Work(NamedTuple):
@@ -31,13 +36,16 @@ def grid(*cases: str) -> tuple[list[str], ...]:
 
 
 class Feature(ABC):
-    """A subclass sets `params = grid(...)` and gives `prepare`. Raise its `version` when it measures other work."""
+    """A subclass sets `params = grid(...)` and gives `prepare`. Raise its `version` when it measures other work.
+
+    The gate's default set is the cases that have the word "gated".
+    """
 
     version = "1"
     param_names = ["case", "dtype", "device"]
     timeout = 600
     rounds = 1
-    repeat = (5, 15, 1.5)
+    repeat = (5, 40, 0.5)
     warmup_time = 0.05
 
     @staticmethod
@@ -59,8 +67,19 @@ class Feature(ABC):
         self.work.run()
         self._wait()
 
-    def peakmem_run(self, *_: str) -> None:
+    def track_host_memory(self, *_: str) -> float:
+        """What one call adds to the process. asv's own peakmem would bury that under torch's 300 MB."""
+        if sys.platform != "linux":
+            return float("nan")
+        libc = ctypes.CDLL(None)
+        libc.mallopt(-3, 2**16)  # M_MMAP_THRESHOLD: freed tensors go straight back to the system.
+        libc.malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before = _peak_bytes()
         self.work.run()
+        return max(_peak_bytes() - before, MEMORY_FLOOR)
+
+    track_host_memory.unit = "bytes"
 
     def track_gpu_memory(self, *_: str) -> float:
         if self.device != "cuda":
@@ -75,6 +94,10 @@ class Feature(ABC):
         return max(float(self.work.error(self.work.run())), ERROR_FLOORS[dtype])
 
     track_error.unit = "absolute error"
+
+
+def _peak_bytes() -> int:
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 @cache

@@ -10,7 +10,7 @@ from .inputs import network_training, path_problem, regression
 
 
 class OrthogonalPath(Feature):
-    params = grid("members=2 h=16", "members=256 h=16", "members=256 h=64")
+    params = grid("members=2 h=16", "members=256 h=16 gated", "members=256 h=64")
 
     @staticmethod
     def prepare(case, place):
@@ -24,7 +24,7 @@ class OrthogonalPath(Feature):
 
 class KernelFlow(Feature):
     params = grid(
-        "n=64 t=1000", "n=2000 t=1000", "n=2000 interpolation", "n=2000 times=50", "n=4000 t=145 memory=100000000"
+        "n=64 t=1000", "n=2000 t=1000 gated", "n=2000 interpolation", "n=2000 times=50", "n=4000 t=145 memory=100000000"
     )
 
     @staticmethod
@@ -47,7 +47,7 @@ class KernelFlow(Feature):
 class NetworkFlow(Feature):
     """To t = 100. The oracle is descent with 400 steps, which is itself good to about 0.003."""
 
-    params = grid("n=8 m=64", "n=16 m=512")
+    params = grid("n=8 m=64", "n=16 m=256 gated", "n=16 m=512")
 
     @staticmethod
     def prepare(case, place):
@@ -62,7 +62,7 @@ class NetworkFlow(Feature):
 class ExactRisk(Feature):
     """The oracle is quadrature on a lattice, which is good to about 1e-4."""
 
-    params = grid("n=64", "n=1024")
+    params = grid("n=64", "n=512 gated", "n=2048")
 
     @staticmethod
     def prepare(case, place):

@@ -9,7 +9,7 @@ from .feature import Feature, Work, distance, grid, sizes
 class Gram(Feature):
     params = grid(
         "n=64 d=3 L=5",
-        "n=4096 d=3 L=5",
+        "n=4096 d=3 L=5 gated",
         "n=4096 d=3 L=32",
         "n=4096 d=784 L=5",
         "n=4096 d=784 L=5 symmetric",
@@ -29,7 +29,7 @@ class Gram(Feature):
 
 
 class GramGradient(Feature):
-    params = grid("n=64 d=3", "n=2048 d=64")
+    params = grid("n=64 d=3", "n=1024 d=64 gated", "n=4096 d=64")
 
     @staticmethod
     def prepare(case, place):
@@ -48,7 +48,7 @@ class GramGradient(Feature):
 class KernelDraw(Feature):
     """Its error is the gap to the limit, which is sampling noise of about 4/√m."""
 
-    params = grid("m=64", "m=4096", "m=65536", "m=1048576")
+    params = grid("m=64", "m=4096", "m=65536 gated", "m=1048576")
 
     @staticmethod
     def prepare(case, place):
@@ -62,7 +62,7 @@ class KernelDraw(Feature):
 class Spectrum(Feature):
     """Spectra are computed in float64 on the CPU."""
 
-    params = ["d=3 k=256", "d=2 k=8192", "d=3072 k=128"], ["float64"], ["cpu"]
+    params = ["d=3 k=256", "d=3 k=1024 gated", "d=2 k=8192", "d=3072 k=128"], ["float64"], ["cpu"]
 
     @staticmethod
     def prepare(case, place):

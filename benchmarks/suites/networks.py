@@ -10,7 +10,7 @@ from .inputs import normal
 
 
 class TangentKernel(Feature):
-    params = grid("n=8 m=64", "n=64 m=512", "n=1024 m=1000")
+    params = grid("n=8 m=64", "n=64 m=512 gated", "n=1024 m=1000")
 
     @staticmethod
     def prepare(case, place):
@@ -22,20 +22,55 @@ class TangentKernel(Feature):
         )
 
 
-class Backward(Feature):
+class PolicyGradient(Feature):
     """A forward and a backward pass. The oracle is the same pass in float64 on the CPU."""
 
-    params = grid("residual n=16 m=64", "residual n=500 m=1000", "odetoode n=16 h=16", "odetoode n=4096 h=64")
+    params = grid("n=16 h=16", "n=2048 h=32 gated", "n=4096 h=64")
 
     @staticmethod
     def prepare(case, place):
         size = sizes(case)
-        net = rv.ResidualNetwork(3, size["m"], mirrored=False) if "residual" in size else rv.ODEtoODE(3, size["h"])
-        reference, net, x = copy.deepcopy(net).double(), place(net), place(normal(size["n"], 3))
+        policy = rv.ODEtoODE(3, size["h"])
+        reference, policy, x = copy.deepcopy(policy).double(), place(policy), place(normal(size["n"], 3))
 
-        def step(net, x):
-            values = net(x)
-            torch.autograd.grad(values.square().mean(), list(net.parameters()))
+        def step():
+            values = policy(x)
+            torch.autograd.grad(values.square().mean(), list(policy.parameters()))
             return values
 
-        return Work(lambda: step(net, x), lambda values: distance(values[:8], reference(x[:8].cpu().double())))
+        return Work(step, lambda values: distance(values[:8], reference(x[:8].cpu().double())))
+
+
+class ResidualTraining(Feature):
+    """One step of Figure 1. The oracle is the trained network in float64 on the CPU."""
+
+    params = grid("n=150 m=96", "n=200 m=256 gated", "n=500 m=1000")
+
+    @staticmethod
+    def prepare(case, place):
+        from rntk_verify.experiments.label_noise import training_steps
+
+        size = sizes(case)
+        net, x = place(rv.ResidualNetwork(3, size["m"], outputs=8)), place(rv.sample_sphere(size["n"], 3))
+        steps = training_steps(net, x, rv.octant_labels(x), "cross-entropy", 0.01)
+        return Work(lambda: next(steps)[0], lambda scores: distance(scores[:8], net(x[:8].cpu().double())))
+
+
+class ConvolutionalTraining(Feature):
+    """One step of Figure 2. The oracle is the trained network in float64 on the CPU."""
+
+    params = grid("batch=4 gated", "batch=16", "batch=128")
+
+    @staticmethod
+    def prepare(case, place):
+        from rntk_verify.experiments.cifar import train_epoch
+
+        net, images = place(rv.ConvResidualNetwork()), place(normal(sizes(case)["batch"], 3, 32, 32))
+        labels = torch.arange(len(images), device=images.device) % 10
+        optimiser = torch.optim.Adam(net.parameters(), fused=True)
+
+        def error(_):
+            reference = copy.deepcopy(net.eval()).to("cpu", torch.float64)
+            return distance(net(images[:2]), reference(images[:2].cpu().double()))
+
+        return Work(lambda: train_epoch(net, optimiser, [(images, labels)]), error)

@@ -1,5 +1,6 @@
 """Environments for policies. Those in torch are batched and differentiable, and know their constants."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from typing import Literal, Protocol
@@ -49,10 +50,12 @@ class TorchEnvironment(ABC):
         """The next state and the reward."""
 
     def returns(self, controller: Actor, seed: int = 0, *, evaluation: bool = False) -> Tensor:
-        like = controller.bias
-        state, total = self.start.to(like).expand(*like.shape[:-1], 1, -1), like.new_zeros(())
+        like, placed = controller.bias, copy.copy(self)
+        # Constants go to the device once, since each copy makes the host wait.
+        vars(placed).update({name: value.to(like) for name, value in vars(self).items() if isinstance(value, Tensor)})
+        state, total = placed.start.expand(*like.shape[:-1], 1, -1), like.new_zeros(())
         for _ in range(self.horizon):
-            state, reward = self.step(state, controller(state))
+            state, reward = placed.step(state, controller(state))
             total = total + reward
         return total.squeeze(-1)
 

@@ -8,3 +8,8 @@ class Name(StrEnum):
 
     ES = "es"
     GRADIENT_NORMS = "gradient-norms"
+    LABEL_NOISE = "label-noise"
+    CIFAR = "cifar"
+    WIDTH = "width"
+    SPECTRUM = "spectrum"
+    RATES = "rates"

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rntk_verify.experiments import Name
@@ -120,3 +121,9 @@ def mean_and_deviation(rows: Iterable[Row], x: str, y: str) -> np.ndarray:
     groups = grouped((row for row in rows if row.get(y) is not None), x)
     samples = {key: np.array([row[y] for row in group], dtype=float) for key, group in sorted(groups.items())}
     return np.array([[key, v.mean(), v.std(ddof=int(len(v) > 1))] for key, v in samples.items()]).reshape(-1, 3).T
+
+
+def slope_line(axes: Axes, x: np.ndarray, first: float, slope: float, label: str, style: str) -> None:
+    """A power law over the range of `x`, which starts at the height `first`."""
+    ends = x[[0, -1]]
+    axes.plot(ends, first * (ends / ends[0]) ** slope, style, color="0.3", linewidth=1, label=label)

@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 
 import mpmath
@@ -15,15 +16,16 @@ from rntk_verify.precision import epsilon
 _DEGREES = (3, 6, 9, 12, 15)
 
 
-def skew_expm1(skew: Tensor) -> Tensor:
+def skew_expm1(skew: Tensor, largest_norm: Callable[[Tensor], float] = Tensor.item) -> Tensor:
     """exp(A) − I for a batch (b, h, h) of skew matrices A. Leaving I out keeps small steps' digits.
 
-    A polynomial in Paterson–Stockmeyer form, with scaling and squaring for large norms.
+    A polynomial in Paterson–Stockmeyer form, with scaling and squaring for large norms. `largest_norm` turns a
+    bound on the batch's norms, which is on the device, into one that the host can plan with.
     """
     square = skew @ skew
     cube = square @ skew
     # The singular values of a skew matrix come in pairs, so ‖A³‖_F² ≥ 2‖A‖₂⁶.
-    norm = (torch.linalg.vector_norm(cube.detach().flatten(1), dim=1).max().item() / math.sqrt(2)) ** (1 / 3)
+    norm = largest_norm((torch.linalg.vector_norm(cube.detach().flatten(1), dim=1).max() / math.sqrt(2)) ** (1 / 3))
     eps = epsilon(skew)
     if not norm * eps < 2**-6:
         raise ValueError(f"a step's generator must be finite and small enough to exponentiate in {skew.dtype}")

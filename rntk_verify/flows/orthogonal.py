@@ -1,6 +1,7 @@
 """Flows on the orthogonal group."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import torch
@@ -12,6 +13,7 @@ from rntk_verify.inputs import Array, as_tensor, promote, require_finite, requir
 from rntk_verify.memory import allocate, require_memory
 from rntk_verify.precision import epsilon, working_dtype
 
+WAITS_ARE_FREE: tuple[str, ...] = ("cpu",)
 _CACHED_BYTES = 2**20  # per batch of matrices, so that a step's temporaries stay in the CPU's cache
 
 
@@ -21,12 +23,31 @@ def bracket(w: Tensor, q: Tensor, n: Tensor) -> Tensor:
     return product - product.mT
 
 
-def steps_from(w: Tensor, generator: Callable[[Tensor], Tensor], steps: int) -> Iterator[Tensor]:
+def steps_from(w: Tensor, generator: Callable[[Tensor], Tensor], steps: int) -> Iterable[Tensor]:
     """W_0 = `w`, then W_i = W_{i−1}·exp(generator(W_{i−1})), for a batch (b, h, h)."""
-    yield w
-    for _ in range(steps):
-        w = torch.baddbmm(w, w, skew_expm1(generator(w)))
-        yield w
+
+    def walk(largest_norm: Callable[[Tensor], float]) -> Iterator[Tensor]:
+        yield (current := w)
+        for _ in range(steps):
+            yield (current := torch.baddbmm(current, current, skew_expm1(generator(current), largest_norm)))
+
+    if w.device.type in WAITS_ARE_FREE:
+        return walk(Tensor.item)
+    # Reading each step's norm would stall a GPU. So plan for twice the first, check at the end, and redo if need be.
+    norms: list[Tensor] = []
+    bound = 0.0
+
+    def planned(norm: Tensor) -> float:
+        nonlocal bound
+        norms.append(norm)
+        bound = bound if len(norms) > 1 else max(bound, 2 * norm.item())
+        return bound
+
+    while True:
+        path = list(walk(planned))
+        if (largest := torch.stack(norms).max().item()) <= bound:
+            return path
+        norms, bound = [], 2 * largest if math.isfinite(largest) else 4 * bound + 1
 
 
 def isospectral_path(w0: Array, q: Array, n: Array, steps: int = 25) -> Tensor:
@@ -65,12 +86,14 @@ def generated_path(w0: Tensor, generator: Callable[[Tensor], Tensor], steps: int
 
     def step(w: Tensor) -> Tensor:
         b = generator(w)
-        if b.shape != w.shape or (b + b.mT).abs().max() > 1e-4 * b.abs().max() + 100 * epsilon(w):
-            raise ValueError(f"the generator must return a skew matrix of shape {tuple(w.shape[1:])}, such as h − h.mT")
         return (b - b.mT) / (2 * steps)
 
+    start = w0.reshape(-1, *w0.shape[-2:])
+    b = generator(start)
+    if b.shape != start.shape or (b + b.mT).abs().max() > 1e-4 * b.abs().max() + 100 * epsilon(w0):
+        raise ValueError(f"the generator must return a skew matrix of shape {tuple(w0.shape[-2:])}, such as h − h.mT")
     require_memory(2 * steps * w0.numel() * w0.element_size(), w0.device, f"a path of {steps} steps")
-    path = torch.stack(list(steps_from(w0.reshape(-1, *w0.shape[-2:]), step, steps)), dim=1)
+    path = torch.stack(list(steps_from(start, step, steps)), dim=1)
     return path.view(*w0.shape[:-2], *path.shape[1:])
 
 

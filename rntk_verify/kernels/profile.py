@@ -42,6 +42,11 @@ class Profile:
         return opposite - 1, 1 - equal
 
     @cached_property
+    def largest_slope(self) -> float:
+        """Of r in the coordinate s."""
+        return self.series.derivative(torch.linspace(-1, 1, 65, dtype=torch.float64)).abs().max().item()
+
+    @cached_property
     def _steepness(self) -> np.ndarray:
         """The largest |dr/du| at each of `_GAPS` or further from the cusp: at θ = π, then at θ = 0."""
         slopes = self.slope(torch.from_numpy(np.stack([-_GAPS, _GAPS]))).abs().numpy()

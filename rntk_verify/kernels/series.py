@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ class Series:
 
     edges: np.ndarray
     panels: tuple[np.ndarray, ...]
+    _placed: dict[Any, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, s: Tensor) -> Tensor:
         """Values at the float64 tensor `s`, differentiable to any order."""
@@ -41,23 +42,30 @@ class Series:
     def table(self) -> clenshaw.Table:
         return clenshaw.tabulate(self.edges, self.panels)
 
-    def evaluate_with_torch(self, s: Tensor) -> Tensor:
-        """Clenshaw's loop for any device. Outside the first and last edge the end panels continue."""
-        edges, coefficients = (torch.from_numpy(a).to(s) for a in (self.table.edges, self.table.coefficients))
-        panel = torch.bucketize(s.contiguous(), edges[1:-1], right=True) if len(self.panels) > 1 else 0
-        low, high = edges[panel], edges[panel + 1]
-        t = (2 * s - (low + high)) / (high - low)
-        current, previous = torch.zeros_like(t), torch.zeros_like(t)
-        for row in coefficients.T[1:].flip(0):
-            current, previous = torch.addcmul(row[panel] - previous, t, current, value=2), current
-        return torch.addcmul(coefficients[panel, 0] - previous, t, current)
+    def tensors(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """The edges and coefficients for `clenshaw_sum`. They are copied to a device once."""
+        if (key := (like.device, like.dtype)) not in self._placed:
+            coefficients = self.table.coefficients[:, : max(2, *map(len, self.panels))]
+            self._placed[key] = torch.tensor(self.edges).to(like), torch.tensor(coefficients).to(like)
+        return self._placed[key]
+
+
+def clenshaw_sum(s: Tensor, edges: Tensor, coefficients: Tensor) -> Tensor:
+    """The series in pointwise torch operations, which `torch.compile` fuses into one kernel."""
+    panel = sum((s >= edges[index]).long() for index in range(1, len(edges) - 1))
+    low, high = edges[panel], edges[panel + 1]
+    twice = (s - (low + high) / 2) * (4 / (high - low))
+    current, previous = coefficients[panel, -1], torch.zeros_like(s)
+    for k in range(coefficients.shape[1] - 2, 0, -1):
+        current, previous = torch.addcmul(coefficients[panel, k] - previous, twice, current), current
+    return torch.addcmul(coefficients[panel, 0] - previous, twice, current, value=0.5)
 
 
 class _Evaluate(torch.autograd.Function):
     @staticmethod
     def forward(s: Tensor, series: Series) -> Tensor:
         if s.device.type != "cpu":
-            return series.evaluate_with_torch(s)
+            return clenshaw_sum(s, *series.tensors(s))
         values = s.detach().clone(memory_format=torch.contiguous_format)
         clenshaw.evaluate_in_place(values.view(-1).numpy(), series.table)
         return values

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import rntk_verify as rv
+from rntk_verify.flows import orthogonal
 from rntk_verify.flows.exponential import skew_expm1
 
 from ..oracles import expm, randn
@@ -79,3 +80,13 @@ def test_gradients_match_finite_differences(scale):
 def test_bad_input_names_its_cause(change, error, message):
     with pytest.raises(error, match=message):
         rv.isospectral_path(**dict(zip(("w0", "q", "n"), problem(), strict=True)) | change)
+
+
+def test_path_planned_ahead_for_a_gpu_is_as_accurate(monkeypatch):
+    """The path starts near a saddle, so the first step's norm is far too small a plan."""
+    q = torch.diag(torch.tensor([-3.0, 0, 3])).double()
+    start = expm(1e-3 * (randn(3, 3) - randn(3, 3).T)), q, -q
+    expected = rv.isospectral_path(*start)
+    monkeypatch.setattr(orthogonal, "WAITS_ARE_FREE", ())
+    torch.testing.assert_close(rv.isospectral_path(*start), expected, rtol=0, atol=1e-11)
+    assert (expected[-1] - expected[0]).abs().max() > 0.5

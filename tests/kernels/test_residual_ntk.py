@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import rntk_verify as rv
-from rntk_verify.kernels import gram
+from rntk_verify.kernels import gram_device
 from rntk_verify.kernels.profile import fit_profile
-from rntk_verify.kernels.series import fit_series
+from rntk_verify.kernels.series import clenshaw_sum, fit_series
 
 from .. import oracles
 
@@ -94,7 +94,8 @@ def test_clustered_data_on_both_paths(radii, dim, dtype):
     kernel = rv.ResidualNTK(64, 0.9)
     x, y = clusters(270, dim, radii).to(dtype), clusters(300, dim, radii, seed=1).to(dtype)
     expected, by_torch = by_angles(kernel, x, y), torch.empty(270, 300, dtype=dtype)
-    gram.fill_with_torch(by_torch, x, y, fit_profile(64, kernel.branch_weight, dtype), symmetric=False)
+    profile = fit_profile(64, kernel.branch_weight, dtype)
+    gram_device.fill_on_device(by_torch, x, y, profile, 2 * torch.finfo(dtype).eps, symmetric=False)
     for values in (kernel(x, y), by_torch):
         assert (values - expected).abs().max() <= ACCURACY[dtype]
     assert (kernel(x) - by_angles(kernel, x, x)).abs().max() <= ACCURACY[dtype]
@@ -115,7 +116,7 @@ def test_series_is_the_same_in_torch_and_numba():
     ends = 1 - torch.logspace(-12, 0, 500, dtype=torch.float64)
     s = torch.cat([ends, -ends, torch.tensor([-1.0, 1.0])])
     assert len(series.panels) > 3
-    torch.testing.assert_close(series(s), series.evaluate_with_torch(s), rtol=0, atol=1e-15)
+    torch.testing.assert_close(series(s), clenshaw_sum(s, *series.tensors(s)), rtol=0, atol=1e-15)
 
 
 def test_a_function_that_no_series_fits_is_refused():
