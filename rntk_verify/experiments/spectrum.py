@@ -23,12 +23,12 @@ def draw(figure: Figure, rows: list[Row]) -> None:
             [[r["degree"], r["eigenvalue"], r["multiplicity"]] for r in spectrum if r["eigenvalue"]]
         ).T
         by_degree.plot(k[1:], mu[1:], ".", markersize=3, label=f"d = {dim}")
-        slope_line(by_degree, k[1:], mu[-1] * (k[1] / k[-1]) ** -dim, -dim, "" if index else "slope −d", ":")
+        slope_line(by_degree, k[:0:-1], mu[-1], -dim if dim <= 32 else np.nan, "" if index else "slope −d", ":")
         # Ranks are known only above the larger parity's last eigenvalue.
         order = np.argsort(-mu)[: (mu >= mu[-2:].max()).sum()]
         ranks, slope = counts[order].cumsum(), -dim / (dim - 1)
         by_rank.plot(ranks, mu[order], ".", markersize=3, label=f"d = {dim}")
-        slope_line(by_rank, ranks, mu[order[-1]] / ranks[-1] ** slope, slope, "" if index else "slope −d/(d − 1)", ":")
+        slope_line(by_rank, ranks[::-1], mu[order[-1]], slope, "" if index else "slope −d/(d − 1)", ":")
     by_degree.set(xlabel="degree k", ylabel="μ_k", xscale="log", yscale="log", ylim=(None, 3))
     by_rank.set(xlabel="rank j", ylabel="λ_j", xscale="log", yscale="log")
     by_degree.legend()
