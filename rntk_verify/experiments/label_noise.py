@@ -105,7 +105,7 @@ EXPERIMENT = Experiment(
         "width": Setting(96, 1000, least=1),
         "depth": Setting(5, least=1, most=1000),
         "branch_scale": Setting(0.5, least=1e-6),
-        "rate": Setting(0.1, 0.05, least=1e-9),
+        "rate": Setting(0.03, least=1e-9),
         "max_steps": Setting(4000, 20_000, least=1),
         "label_error": Setting(0.0, most=1),
         "replicates": Setting(3, 10, least=1),
