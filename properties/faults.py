@@ -20,25 +20,25 @@ def _with_kernel(subject: Subject, change: Callable[[Kernel, Tensor], Tensor]) -
     return subject.but(kernel=kernel)
 
 
-def clamped_inner_product(subject: Subject) -> Subject:
-    """The angle is kept above 0.05, as code does that clamps u to keep gradients finite."""
-    return _with_kernel(subject, lambda r, theta: r.at_angle(theta.clamp(min=0.05)))
+def clamped_inner_product(subject: Subject, size: float = 0.05) -> Subject:
+    """The angle is kept above `size`, as code does that clamps u to keep gradients finite."""
+    return _with_kernel(subject, lambda r, theta: r.at_angle(theta.clamp(min=size)))
 
 
-def jitter_on_the_diagonal(subject: Subject) -> Subject:
-    """0.01 is added where two points coincide."""
-    return _with_kernel(subject, lambda r, theta: r.at_angle(theta) + 0.01 * (theta == 0))
+def jitter_on_the_diagonal(subject: Subject, size: float = 0.01) -> Subject:
+    """`size` is added where two points coincide."""
+    return _with_kernel(subject, lambda r, theta: r.at_angle(theta) + size * (theta == 0))
 
 
-def square_root_cusp(subject: Subject) -> Subject:
-    """A fifth of the kernel is exp(−√θ), which is positive definite too, but rougher."""
-    return _with_kernel(subject, lambda r, theta: 0.8 * r.at_angle(theta) + 0.2 * (-theta.sqrt()).exp())
+def square_root_cusp(subject: Subject, size: float = 0.2) -> Subject:
+    """A share `size` of the kernel is exp(−√θ), which is positive definite too, but rougher."""
+    return _with_kernel(subject, lambda r, theta: (1 - size) * r.at_angle(theta) + size * (-theta.sqrt()).exp())
 
 
-def misscaled_output(subject: Subject) -> Subject:
-    """The network's output is a tenth too large."""
+def misscaled_output(subject: Subject, size: float = 0.1) -> Subject:
+    """The network's output is too large by the share `size`."""
     return subject.but(
-        draw_tangent_kernel=lambda *args, **options: 1.1**2 * subject.draw_tangent_kernel(*args, **options)
+        draw_tangent_kernel=lambda *args, **options: (1 + size) ** 2 * subject.draw_tangent_kernel(*args, **options)
     )
 
 
@@ -52,14 +52,14 @@ def _with_network(subject: Subject, change: Callable[[ResidualNetwork], object])
     return subject.but(network=network)
 
 
-def imperfect_mirror(subject: Subject) -> Subject:
-    """The last matrix of the second copy is 1% too large."""
-    return _with_network(subject, lambda net: [*net.parameters()][-1].mul_(1.01 if net.mirrored else 1))
+def imperfect_mirror(subject: Subject, size: float = 0.01) -> Subject:
+    """The last matrix of the second copy is too large by the share `size`."""
+    return _with_network(subject, lambda net: [*net.parameters()][-1].mul_(1 + size * net.mirrored))
 
 
-def doubled_variance(subject: Subject) -> Subject:
-    """He's factor √2 is in the weights as well as in the layer."""
-    return _with_network(subject, lambda net: [weight.mul_(math.sqrt(2)) for weight in net.parameters()])
+def doubled_variance(subject: Subject, size: float = 1.0) -> Subject:
+    """The weights have variance 1 + `size`. At 2, He's factor is in them as well as in the layer."""
+    return _with_network(subject, lambda net: [weight.mul_(math.sqrt(1 + size)) for weight in net.parameters()])
 
 
 def heavy_tails(subject: Subject) -> Subject:
@@ -67,9 +67,9 @@ def heavy_tails(subject: Subject) -> Subject:
     return _with_network(subject, lambda net: [weight.pow_(5).div_(math.sqrt(945)) for weight in net.parameters()])
 
 
-def growing_embedding(subject: Subject) -> Subject:
-    """The input layer is divided by the fourth root of the width, not by its square root."""
-    return _with_network(subject, lambda net: net.embedding.mul_(net.width**0.25))
+def growing_embedding(subject: Subject, size: float = 0.25) -> Subject:
+    """The input layer grows as the width to the power `size`."""
+    return _with_network(subject, lambda net: net.embedding.mul_(net.width**size))
 
 
 def units_on_the_kink(subject: Subject) -> Subject:
@@ -90,9 +90,9 @@ def _with_states(subject: Subject, change: Callable[[FlowState], FlowState]) -> 
     return subject.but(network_flow=Flow)
 
 
-def slow_clock(subject: Subject) -> Subject:
-    """Training takes four times as long as it should."""
-    return _with_states(subject, lambda state: replace(state, time=4 * state.time))
+def slow_clock(subject: Subject, size: float = 3.0) -> Subject:
+    """Training takes 1 + `size` times as long as it should."""
+    return _with_states(subject, lambda state: replace(state, time=(1 + size) * state.time))
 
 
 def weight_decay(subject: Subject) -> Subject:
@@ -129,17 +129,17 @@ def capped_corruption(subject: Subject) -> Subject:
     return subject.but(corrupt_labels=lambda y, p, **options: subject.corrupt_labels(y, min(p, 0.3), **options))
 
 
-def steep_activation(subject: Subject) -> Subject:
-    """The activation has slope 2."""
-    return subject.but(activation=lambda x: 2 * subject.activation(x))
+def steep_activation(subject: Subject, size: float = 1.0) -> Subject:
+    """The activation has slope 1 + `size`."""
+    return subject.but(activation=lambda x: (1 + size) * subject.activation(x))
 
 
-def misscaled_estimate(subject: Subject) -> Subject:
-    """The estimate of the gradient is a quarter too large."""
+def misscaled_estimate(subject: Subject, size: float = 0.25) -> Subject:
+    """The estimate of the gradient is too large by the share `size`."""
 
     def es_gradient(*args: Any, **options: Any) -> Any:
         gradient = subject.es_gradient(*args, **options)
-        return gradient._replace(estimate=1.25 * gradient.estimate)
+        return gradient._replace(estimate=(1 + size) * gradient.estimate)
 
     return subject.but(es_gradient=es_gradient)
 
@@ -149,11 +149,13 @@ def constant_step(subject: Subject) -> Subject:
     return subject.but(ascend=partial(subject.ascend, step=0.6, decay=0))
 
 
-def unconstrained_weights(subject: Subject) -> Subject:
-    """W grows by a tenth along the path, and so leaves the orthogonal group."""
+def unconstrained_weights(subject: Subject, size: float = 0.1) -> Subject:
+    """W grows by the share `size` along the path, and so leaves the orthogonal group."""
 
     def path(w0: Tensor, q: Tensor, n: Tensor, steps: int) -> Tensor:
-        return subject.path(w0, q, n, steps) * torch.linspace(1, 1.1, steps + 1).to(w0)[:, None, None]
+        return (
+            subject.path(w0, q, n, steps) * torch.linspace(1, 1 + size, steps + 1, dtype=w0.dtype).to(w0)[:, None, None]
+        )
 
     return subject.but(path=path)
 

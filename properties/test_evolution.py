@@ -132,7 +132,9 @@ def test_ascent_converges_at_any_depth(
                 )
                 squares.append((first * second).sum(dim=1))
         premise(
-            inside.double().mean() >= 0.9, "nine runs in ten stay in the box (D, D_b); a larger radius would settle it"
+            inside.double().mean() >= 0.9,
+            "nine runs in ten stay in the box (D, D_b)",
+            "a larger radius would settle it",
         )
         least = (
             torch.stack(squares, dim=1)[: runs // groups * groups].unflatten(0, (groups, -1)).mean(1).cummin(1).values

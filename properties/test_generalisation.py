@@ -51,7 +51,12 @@ class Regression(TypedDict):
 
 def kernel_of(case: Regression) -> rv.Kernel:
     premise(case["depth"] >= 2, "L ≥ 2")
-    return case["subject"].kernel(case["depth"], case["branch_scale"])
+    kernel = case["subject"].kernel(case["depth"], case["branch_scale"])
+    if case["subject"].own_kernel:
+        mu = rv.mercer_spectrum(kernel, case["dim"], 64).eigenvalues
+        decays = (mu > 0).all() and abs(math.log2(mu[64] / mu[32]) + case["dim"]) < 0.25
+        premise(decays, "μ_k is positive and of order k^(−d)", "a kernel with other eigenvalues has other rates")
+    return kernel
 
 
 def new_flow(case: Regression, kernel: rv.Kernel, count: int) -> rv.KernelFlow:
@@ -97,17 +102,42 @@ def network_follows(case: Regression, t: float) -> Evidence:
     )
 
 
-@claim("early-stopping-rate", source="[RN] Thm 4.1, Prop. 8.1", examples=1, fault=faults.summed_loss)
+def ideal_risk(spectrum: rv.Spectrum, count: float, times: Tensor, noise: float) -> Tensor:
+    """max_k μ_k·e^(−2tμ_k) + (σ²/n)·Σ N(d, k)·(1 − e^(−tμ_k))²: the worst risk if the design had no randomness."""
+    mu, times = spectrum.eigenvalues, times[:, None]
+    variance = noise**2 / count * torch.expm1(-times * mu).square() @ spectrum.multiplicities
+    return (mu * torch.exp(-2 * times * mu)).amax(dim=1) + variance
+
+
+def best_worst_risk(spectrum: rv.Spectrum, count: float, noise: float) -> tuple[float, float]:
+    """R(n), the least `ideal_risk` over t, and the t that attains it."""
+    times = torch.logspace(-2, 10, 961, dtype=torch.float64)
+    risk, best = ideal_risk(spectrum, count, times, noise).min(dim=0)
+    return risk.item(), times[best].item()
+
+
+@claim("early-stopping-rate", source="[RN] Thm 4.1, Prop. 8.1", examples=1, accepts="kernel", fault=faults.summed_loss)
 @cases(**REGRESSION)
 def test_early_stopping_reaches_the_rate(**case: Unpack[Regression]) -> Iterator[Evidence]:
     """Stopped at $t ∝ n^{d/(2d−1)}$, the risk against a target in the RKHS is $O(n^{−d/(2d−1)})$."""
     dim, counts = case["dim"], [case["max_count"] // 8, case["max_count"] // 2, 2 * case["max_count"]]
-    times = [rv.stopping_time(n, dim, constant=3) for n in counts]
-    yield rate("exponent in n", counts, risks(case, counts, times), at_most=-dim / (2 * dim - 1), margin=0.1)
-    yield network_follows(case, rv.stopping_time(8, dim, constant=3))
+    times, exponent = [rv.stopping_time(n, dim, constant=3) for n in counts], -dim / (2 * dim - 1)
+    values = risks(case, counts, times)
+    if not case["subject"].own_kernel:
+        yield rate("exponent in n", counts, values, at_most=exponent, margin=0.1)
+        yield network_follows(case, rv.stopping_time(8, dim, constant=3))
+        return
+    # Another kernel's rate may set in far later. So its risk is held to an envelope, and the envelope to the rate.
+    spectrum, large = rv.mercer_spectrum(kernel_of(case), dim, 4096 // dim), [10**7, 10**8, 10**9]
+
+    def envelope(n: int) -> float:
+        return ideal_risk(spectrum, n, torch.tensor([rv.stopping_time(n, dim, constant=3)]), case["noise"]).item()
+
+    yield on_average(f"risk over its envelope, n = {counts[-1]}", values[:, -1] / envelope(counts[-1]), at_most=2)
+    yield rate("exponent of the envelope", large, list(map(envelope, large)), at_most=exponent, margin=0.1)
 
 
-@claim("interpolation-fails", source="[RN] Thm 4.2", examples=1, fault=faults.hidden_early_stop)
+@claim("interpolation-fails", source="[RN] Thm 4.2", examples=1, accepts="kernel", fault=faults.hidden_early_stop)
 @cases(**REGRESSION | {"dim": dims(2, 3)})
 def test_interpolation_does_not_generalise(**case: Unpack[Regression]) -> Iterator[Evidence]:
     """At $t = ∞$ the risk is at least $c n^{−ε}$ for every $ε > 0$: it does not fall with $n$.
@@ -115,22 +145,15 @@ def test_interpolation_does_not_generalise(**case: Unpack[Regression]) -> Iterat
     It settles on its constant from above, once the points are dense: $n^{1/(d−1)} ≥ 8$.
     """
     counts = [case["max_count"] // 4, case["max_count"], 2 * case["max_count"]]
-    premise(counts[0] ** (1 / (case["dim"] - 1)) >= 8, "n^(1/(d−1)) ≥ 8; a larger max_count would settle it")
+    premise(counts[0] ** (1 / (case["dim"] - 1)) >= 8, "n^(1/(d−1)) ≥ 8", "a larger max_count would settle it")
     values = risks(case, counts, [math.inf] * 3)
     yield rate("exponent in n", counts, values, at_least=0, margin=0.15)
     yield observed("risk over σ²", values[:, -1].mean() / case["noise"] ** 2)
-    yield network_follows(case, math.inf)
+    if not case["subject"].own_kernel:
+        yield network_follows(case, math.inf)
 
 
-def best_worst_risk(spectrum: rv.Spectrum, count: float, noise: float) -> tuple[float, float]:
-    """R(n) = min_t [max_k μ_k·e^(−2tμ_k) + (σ²/n)·Σ N(d, k)·(1 − e^(−tμ_k))²], and the t that attains it."""
-    times, mu = torch.logspace(0, 8, 641, dtype=torch.float64)[:, None], spectrum.eigenvalues
-    variance = noise**2 / count * torch.expm1(-times * mu).square() @ spectrum.multiplicities
-    risk, best = ((mu * torch.exp(-2 * times * mu)).amax(dim=1) + variance).min(dim=0)
-    return risk.item(), times[best].item()
-
-
-@claim("minimax-rate", source="[RN] eq. 12", examples=1, fault=faults.summed_loss)
+@claim("minimax-rate", source="[RN] eq. 12", examples=1, accepts="kernel", fault=faults.summed_loss)
 @cases(**REGRESSION | {"replicates": 16})
 def test_worst_risk_has_the_minimax_rate(**case: Unpack[Regression]) -> Iterator[Evidence]:
     """The best-stopped flow's worst risk over the RKHS unit ball, $R(n)$, is of order $n^{−d/(2d−1)}$.

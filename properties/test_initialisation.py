@@ -40,6 +40,19 @@ def draw(case: Wide, width: int) -> Tensor:
     return case["subject"].draw_tangent_kernel(*arguments)
 
 
+def model_convergence(case: Wide) -> Iterator[Evidence]:
+    """A user's model is built in full, so its widths are 64 times smaller. With no kernel, m is compared with 2m."""
+    subject, widths = case["subject"], [max(1, case["max_width"] // 64 // 4**step) for step in (2, 1, 0)]
+
+    def gap(width: int) -> float:
+        other = subject.kernel(0, 0)(case["x"]) if subject.own_kernel else draw(case, 2 * width)
+        return (draw(case, width) - other).abs().max().item()
+
+    gaps = np.array([[gap(width) for width in widths] for _ in range(4 * case["replicates"])])
+    yield rate("width exponent of the gap", widths, gaps, at_most=-1 / 5)
+    yield observed(f"gap at width {widths[-1]}", gaps[:, -1].mean())
+
+
 def convergence(case: Wide) -> Iterator[Evidence]:
     widths = [case["max_width"] // 4**step for step in (4, 3, 2, 1, 0)]
     limit = case["subject"].kernel(case["depth"], case["branch_scale"])(case["x"])
@@ -50,12 +63,17 @@ def convergence(case: Wide) -> Iterator[Evidence]:
 
 
 @claim(
-    "kernel-gap-init", source="[RN] Thm 7.1, Cor. 7.2", examples=2, first=PAPER_SETTING, fault=faults.misscaled_output
+    "kernel-gap-init",
+    source="[RN] Thm 7.1, Cor. 7.2",
+    examples=2,
+    first=PAPER_SETTING,
+    accepts="model",
+    fault=faults.misscaled_output,
 )
 @cases(**WIDE_NETWORKS)
 def test_tangent_kernel_tends_to_the_limit(**case: Unpack[Wide]) -> Iterator[Evidence]:
     """$max |r^m_0(x, x′) − r(x, x′)| = O(m^{−1/5})$ over fixed points. The real exponent is $−1/2$."""
-    yield from convergence(case)
+    yield from model_convergence(case) if case["subject"].own_model else convergence(case)
 
 
 @claim(

@@ -23,12 +23,15 @@ def asymptotic_spectrum(subject: Subject, depth: int, branch_scale: float, dim: 
     """
     weight = branch_scale**2 / (1 + branch_scale**2)
     onset = max(32, dim * max(3, 0.6 / branch_scale, weight * depth / 3))
-    visible = "the rate sets in above float64's rounding; a smaller dim or depth, or a larger a, would settle it"
-    premise(2 * onset < MAX_DEGREE, visible)
+    visible = (
+        "the rate sets in above rounding",
+        "a smaller dim or depth, a larger a or a rougher kernel would settle it",
+    )
+    premise(2 * onset < MAX_DEGREE, *visible)
     spectrum = rv.mercer_spectrum(subject.kernel(depth, branch_scale), dim, min(MAX_DEGREE, round(12 * onset)))
     clear = int((spectrum.eigenvalues > 200 * spectrum.errors).cumprod(0).sum())
     start = (clear - 2) // 4 * 2
-    premise(start >= onset, visible)
+    premise(start >= onset, *visible)
     return spectrum, torch.tensor([start, 2 * round(start / math.sqrt(2)), 2 * start])
 
 
@@ -44,7 +47,14 @@ def trace_identity(spectrum: Spectrum, multiplicities: Tensor, k: Tensor, trace:
     yield rate("exponent of its remainder", k, trace - partial_sums, exactly=-1, margin=0.1, rounding=rounding)
 
 
-@claim("eigenvalue-decay", source="[RN] Lemma 2.1", examples=20, first=PAPER_SETTING, fault=faults.square_root_cusp)
+@claim(
+    "eigenvalue-decay",
+    source="[RN] Lemma 2.1",
+    examples=20,
+    first=PAPER_SETTING,
+    accepts="kernel",
+    fault=faults.square_root_cusp,
+)
 @cases(**ARCHITECTURES, dim=dims())
 def test_eigenvalues_decay_polynomially(
     subject: Subject, depth: Depth, branch_scale: BranchScale, dim: Dim

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, NamedTuple, TypedDict
+from typing import Annotated, NamedTuple, TypedDict
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torch import Tensor
 
 import rntk_verify as rv
 from rntk_verify import Evidence, Range, Subject, by_profile, observed, premise
+from rntk_verify.verify.claims import call_with
 from rntk_verify.verify.strategies import BranchScale, Depth, Dim, branch_scales, dims
 
 TOLERANCE = 0.01
@@ -60,8 +61,7 @@ class Problem:
 
     @classmethod
     def of(cls, regime: Regime) -> "Problem":
-        values: dict[str, Any] = dict(regime)
-        return cls(seed=rv.new_seed(values.pop("rng")), **values)
+        return call_with(cls, {**regime, "seed": rv.new_seed(regime["rng"])})
 
     def __post_init__(self) -> None:
         premise(self.depth >= 2, "L ≥ 2")
@@ -104,7 +104,8 @@ def require_lazy(laziness: np.ndarray, width: int) -> np.ndarray:
     lazy = laziness >= 1 / 2
     premise(
         lazy.mean() >= 2 / 3,
-        f"λ_min(K_t) ≥ λ_0/2 held in only {lazy.sum()} of {len(lazy)} runs at width {width}; "
+        "λ_min(K_t) ≥ λ_0/2",
+        f"it held in only {lazy.sum()} of {len(lazy)} runs at width {width}; "
         "a larger width, fewer points or smaller labels would settle it",
     )
     return lazy
@@ -125,8 +126,8 @@ def shared_runs(problem: Problem) -> Runs:
     needed = (y @ torch.linalg.solve(problem.kernel(x), y)).sqrt().item()  # how far the weights must move to fit y
     premise(
         needed <= min(groups) ** (1 / 4) / 2,
-        f"the labels' RKHS norm, {needed:.2g}, is within the lazy range m^(1/4)/2 at width {min(groups)}; "
-        "a larger width or smaller labels would settle it",
+        "the labels' RKHS norm is at most m^(1/4)/2",
+        f"it is {needed:.2g} at width {min(groups)}; a larger width or smaller labels would settle it",
     )
     for width, group in groups.items():
         table = np.array([_summarise(problem, width, rv.new_seed(rng)) for _ in range(group * problem.replicates)])

@@ -14,11 +14,13 @@ from rntk_verify.flows.orthogonal import isospectral_path
 from rntk_verify.flows.risk import excess_risk, sampled_risk, worst_case_risk
 from rntk_verify.flows.stopping import stop_on_held_out, stopping_time
 from rntk_verify.kernels.base import AngleKernel, Kernel
+from rntk_verify.kernels.custom import DotProductKernel
 from rntk_verify.kernels.residual_ntk import ResidualNTK
 from rntk_verify.kernels.sampler import sample_tangent_kernel
 from rntk_verify.kernels.spectrum import Spectrum, mercer_spectrum, multiplicity
 from rntk_verify.networks.convolutional import ConvResidualNetwork
 from rntk_verify.networks.generators import GatedGenerator
+from rntk_verify.networks.generic import tangent_kernel
 from rntk_verify.networks.odetoode import NeuralODE, ODEtoODE
 from rntk_verify.networks.policy import Controller, Policy, hidden_states
 from rntk_verify.networks.residual import ResidualNetwork
@@ -38,6 +40,7 @@ __all__ = [
     "AngleKernel",
     "Controller",
     "ConvResidualNetwork",
+    "DotProductKernel",
     "Evidence",
     "FlowState",
     "GatedGenerator",
@@ -99,6 +102,7 @@ __all__ = [
     "stop_on_held_out",
     "stopping_time",
     "strategies",
+    "tangent_kernel",
     "train_policy",
     "unmet",
     "with_probability",

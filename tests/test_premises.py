@@ -8,7 +8,7 @@ from properties import test_training as training
     ("settings", "reason"),
     [
         ({"count": "16", "label_norm": "4", "noise": "1", "max_width": "256"}, "labels' RKHS norm"),
-        ({"max_width": "64"}, "λ_min(K_t) ≥ λ_0/2 held in only"),
+        ({"max_width": "64"}, "λ_min(K_t) ≥ λ_0/2 (it held in only"),
     ],
 )
 def test_risk_gap_outside_the_lazy_regime_is_inconclusive(settings, reason):

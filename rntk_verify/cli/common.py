@@ -8,9 +8,14 @@ import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from rntk_verify.verify.options import RunError, UsageError
+from rntk_verify.verify.options import Profile, RunError, UsageError
 
 Seed = Annotated[int, typer.Option(min=0, help="Decides everything that is random.")]
+Effort = Annotated[Profile, typer.Option(help="How hard to look.")]
+Targets = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[CLAIM|FILE]...", help="Claim ids or Python files. Default: all built in."),
+]
 Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE...", help="Fix inputs or settings.")]
 

@@ -1,4 +1,4 @@
-"""`rntk-verify experiment`."""
+"""`rntk-verify experiment` and `calibrate`."""
 
 import time
 from datetime import timedelta
@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from rntk_verify.cli.common import Device, Seed, Settings, plain_errors, progress_bar
+from rntk_verify.cli.common import Device, Effort, Seed, Settings, Targets, plain_errors, progress_bar
 from rntk_verify.experiments import Name
+from rntk_verify.storage import write_atomically
 from rntk_verify.verify import terminal
-from rntk_verify.verify.options import parse_settings
+from rntk_verify.verify.options import Profile, parse_settings
 
 if TYPE_CHECKING:
     from rntk_verify.experiments.sweep import Cell, Row
@@ -41,6 +42,30 @@ def experiment(
         rows = run_sweep(chosen.cells(values, seed, device), out, scheduler, local)
         chosen.export(rows, values | {"seed": seed, "device": device}, out)
     typer.echo(f"Wrote {out / 'figure.png'} and {out / 'data.csv'}")
+
+
+def calibrate(
+    targets: Targets = None,
+    seeds: Annotated[int, typer.Option(min=1, max=10_000, help="Runs of each claim.")] = 30,
+    fault_seeds: Annotated[
+        int | None, typer.Option(min=0, max=10_000, help="Runs of each control. Default: the same.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
+    profile: Effort = Profile.QUICK,
+    device: Device = "cpu",
+    out: Annotated[Path, typer.Option(file_okay=False)] = Path("rntk-verify-out", "calibration"),
+    scheduler: Scheduler = None,
+) -> None:
+    """Measure how often verdicts are wrong, and how often planted faults are caught. It resumes."""
+    from rntk_verify.experiments import calibration
+    from rntk_verify.experiments.experiment import write_csv
+
+    with plain_errors():
+        plain, planted = (range(seed, seed + count) for count in (seeds, seeds if fault_seeds is None else fault_seeds))
+        rows = run_sweep(calibration.cells(targets or [], plain, planted, profile, device), out, scheduler, {})
+        write_csv(rows, out / "data.csv")
+        write_atomically(out / "calibration.md", text := "\n".join(calibration.tables(rows)) + "\n")
+    typer.echo(text, nl=False)
 
 
 def run_sweep(cells: "list[Cell]", out: Path, scheduler: str | None, local: dict[str, Any]) -> "list[Row]":

@@ -94,10 +94,7 @@ class Experiment:
 
     def export(self, rows: list[Row], values: dict[str, Any], folder: Path) -> None:
         """`data.csv` with one observation to a line, `settings.json`, and `figure.png`, which names the settings."""
-        writer = csv.DictWriter(text := io.StringIO(), dict.fromkeys(name for row in rows for name in row))
-        writer.writeheader()
-        writer.writerows(rows)
-        write_atomically(folder / "data.csv", text.getvalue())
+        write_csv(rows, folder / "data.csv")
         write_atomically(folder / "settings.json", json.dumps(values, indent=1))
 
         figure = Figure(figsize=(12, 4.6), layout="constrained")
@@ -107,6 +104,13 @@ class Experiment:
         figure.supxlabel(textwrap.fill("  ".join(shown), 170), fontsize=8, color="0.35", parse_math=False)
         with replacing(folder / "figure.png") as scratch:
             figure.savefig(scratch, dpi=110)
+
+
+def write_csv(rows: list[Row], path: Path) -> None:
+    writer = csv.DictWriter(text := io.StringIO(), dict.fromkeys(name for row in rows for name in row))
+    writer.writeheader()
+    writer.writerows(rows)
+    write_atomically(path, text.getvalue())
 
 
 def grouped(rows: Iterable[Row], key: str) -> dict[Any, list[Row]]:

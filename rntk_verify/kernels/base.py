@@ -20,6 +20,9 @@ class Kernel(Protocol):
     def gram_error(self) -> float:
         """A bound on the absolute error of a Gram matrix's entries in float64."""
 
+    def error_at(self, theta: Tensor, /) -> Tensor:
+        """A bound on the absolute error of `at_angle` at each of these angles."""
+
     def __hash__(self) -> int: ...
 
     def at_angle(self, theta: Tensor, /) -> Tensor: ...
@@ -34,6 +37,9 @@ class AngleKernel:
     function: Callable[[Tensor], Tensor]
     error: float
     gram_error: float
+
+    def error_at(self, theta: Tensor) -> Tensor:
+        return theta.new_full(theta.shape, self.error)
 
     def at_angle(self, theta: Tensor) -> Tensor:
         return self.function(theta.double())

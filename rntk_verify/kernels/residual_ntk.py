@@ -78,6 +78,9 @@ class ResidualNTK:
         """A bound on the absolute error of `profile` and `at_angle` in float64."""
         return 2 * series_tolerance(self.depth, torch.float64)
 
+    def error_at(self, theta: Tensor) -> Tensor:
+        return theta.new_full(theta.shape, self.error)
+
     @property
     def gram_error(self) -> float:
         """A bound on the absolute error of a Gram matrix's entries in float64."""

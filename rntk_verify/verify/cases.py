@@ -1,6 +1,7 @@
 """From a claim's declared inputs to cases: drawing, pinning, the user's data, and storage."""
 
 import inspect
+import json
 import math
 import typing
 from dataclasses import dataclass
@@ -11,12 +12,14 @@ import torch
 from hypothesis import strategies as st
 from torch import Tensor
 
+from rntk_verify.data.files import Dataset
 from rntk_verify.data.sphere import project_to_sphere
 from rntk_verify.seeds import stream
 from rntk_verify.verify.claims import Claim, call_with
 from rntk_verify.verify.options import Options, Profile, UsageError
 
 Case: TypeAlias = dict[str, Any]
+_ANY_ARCHITECTURE = {"depth": 2, "branch_scale": 0.5}
 FEW_EXAMPLES = 4  # Claims with no more are costly: they get random cases, and no shrinking.
 _EFFORT = {Profile.QUICK: (1, 1), Profile.STANDARD: (5, 2), Profile.THOROUGH: (25, 4)}  # for cheap and costly claims
 
@@ -55,11 +58,15 @@ class DataRows:
 class CaseSource:
     """The cases of one claim in one run."""
 
-    def __init__(self, claim: Claim, options: Options, data: Tensor | None) -> None:
+    def __init__(self, claim: Claim, options: Options, data: Dataset | None) -> None:
         self.claim, self.options = claim, options
         self.pins = {name: _parse(claim, name, text) for name, text in options.settings.items() if name in claim.inputs}
         self.points = next((source for source in claim.inputs.values() if isinstance(source, Points)), None)
-        self.data = data if self.points else None
+        self.data = data.points if data and self.points else None
+        self.labels = data.labels if data else None
+        # A user's kernel or model has no depth or branch scale, so their cases do not show any.
+        own = claim.accepts and getattr(options, claim.accepts)
+        self.unused = {name: value for name, value in _ANY_ARCHITECTURE.items() if own and name in claim.inputs}
         if self.data is not None:
             self.pins["dim"] = self.data.shape[1]
 
@@ -77,7 +84,7 @@ class CaseSource:
         return f"all {total} rows" if rows >= total else f"{rows} of {total} rows per case, subsampled by seed"
 
     def strategy(self, fixed: Case) -> st.SearchStrategy[Case]:
-        fixed = fixed | self.pins
+        fixed = fixed | self.pins | self.unused
 
         @st.composite
         def drawn(draw: st.DrawFn) -> Case:
@@ -87,7 +94,7 @@ class CaseSource:
                 while callable(source):
                     source = self._resolve(call_with(source, case))
                 case[name] = draw(source) if isinstance(source, st.SearchStrategy) else source
-            return case
+            return {name: value for name, value in case.items() if name not in self.unused}
 
         return drawn()
 
@@ -100,7 +107,19 @@ class CaseSource:
                 value = project_to_sphere(self.data[value.rows].double())
             return value.to(device, copy=True) if isinstance(value, Tensor) else value
 
-        return {name: materialise(value) for name, value in case.items()}
+        rows = next((value.rows for value in case.values() if isinstance(value, DataRows)), None)
+        labels = None if rows is None or self.labels is None else self.labels[rows]
+        return {name: materialise(value) for name, value in (case | self.unused | {"labels": labels}).items()}
+
+    def could_draw(self, values: Case) -> bool:
+        """Whether a stored case still fits the claim's inputs, the settings and the data."""
+        rows = [value["rows"] for value in values.values() if isinstance(value, dict) and "rows" in value]
+        return (
+            values.keys() == self.claim.inputs.keys() - self.unused.keys()
+            and all(values.get(name, value) == value for name, value in self.pins.items())
+            and all(self.data is not None and max(used) < len(self.data) for used in rows)
+            and '"repr":' not in json.dumps(values)
+        )
 
     def _resolve(self, source: Any) -> Any:
         if isinstance(source, by_profile):
@@ -133,6 +152,24 @@ def stored(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": repr(value)}
     return value if isinstance(value, bool | int | float | str | None) else {"repr": repr(value)}
+
+
+def restored(value: Any) -> Any:
+    """The inverse of `stored`, except that tuples come back as lists."""
+    match value:
+        case {"tensor": entries, "shape": shape, "dtype": str(dtype)} if dtype.startswith("torch."):
+            return torch.tensor(entries, dtype=getattr(torch, dtype.removeprefix("torch."))).view(shape)
+        case {"tensor": entries, "shape": shape, "dtype": dtype}:
+            return np.array(entries, dtype=dtype).reshape(shape)
+        case {"rows": rows, **others} if not others:
+            return DataRows(rows)
+        case {"float": text, **others} if not others:
+            return float(text)
+        case dict():
+            return {name: restored(item) for name, item in value.items()}
+        case list():
+            return [restored(item) for item in value]
+    return value
 
 
 def _parse(claim: Claim, name: str, text: str) -> Any:

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from rntk_verify.inputs import require_integer
 from rntk_verify.verify.evidence import Evidence
@@ -12,7 +12,7 @@ from rntk_verify.verify.subject import Change
 from rntk_verify.verify.verdicts import Verdict
 
 Body: TypeAlias = Callable[..., Evidence | Iterable[Evidence]]
-SUPPLIED = ("subject", "rng")
+SUPPLIED = ("subject", "rng", "labels")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,7 @@ class Claim:
     first: dict[str, Any] = field(default_factory=dict)
     fault: Change | None = None
     erratum: Change | None = None
+    accepts: str | None = None
 
     @property
     def statement(self) -> str:
@@ -68,14 +69,17 @@ def claim(
     fault: Change | None = None,
     erratum: Change | None = None,
     stream: str | None = None,
+    accepts: Literal["kernel", "model"] | None = None,
 ) -> Callable[[Body], Claim]:
     """Turn a function that returns or yields evidence into a claim; its docstring is the statement.
 
-    Besides its `cases`, the function may take `subject`, and `rng`, the NumPy generator for all its sampling.
+    Besides its `cases`, the function may take `subject`; `rng`, the NumPy generator for all its sampling; and
+    `labels`, those of the case's rows of `--data`, or None.
     `examples` is the number of cases in the quick profile, and `first` fixes some inputs of one more, tried first.
     `fault` changes the subject so that the claim must be refuted. `erratum` changes it to what a paper prints:
     the claim is then expected to be refuted, and to be supported without the change.
     Claims that name one `stream`, and have the same cases, get the same samples and so can cache shared work.
+    `accepts` says that the claim makes sense for any `--kernel`, or any `--model`.
     """
     if not isinstance(id, str) or not re.fullmatch(r"\w[\w.-]*", id) or id in list(Verdict):
         raise ValueError(f"a claim's id is made of letters, digits, '.', '-' and '_' and is no verdict, got {id!r}")
@@ -90,7 +94,16 @@ def claim(
         if unknown := [name for name in first or {} if name not in inputs]:
             raise TypeError(f"{id} has {', '.join(unknown)} in first, but not in its @cases")
         return Claim(
-            id, body, source, inputs, require_integer(examples, "examples"), stream or id, first or {}, fault, erratum
+            id,
+            body,
+            source,
+            inputs,
+            require_integer(examples, "examples"),
+            stream or id,
+            first or {},
+            fault,
+            erratum,
+            accepts,
         )
 
     return declare

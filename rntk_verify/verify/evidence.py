@@ -1,6 +1,7 @@
 """Evidence without sampling error: inequalities, with an allowance for rounding."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import torch
@@ -26,10 +27,17 @@ class PremiseUnmet(Exception):
     pass
 
 
-def premise(holds: bool | Tensor, statement: str) -> None:
-    """End this case, which then counts for nothing, unless the theorem's assumption `holds`."""
+STATED_PREMISES: ContextVar[dict[str, None]] = ContextVar("premises")
+
+
+def premise(holds: bool | Tensor, statement: str, otherwise: str = "") -> None:
+    """End this case, which then counts for nothing, unless the theorem's assumption `holds`.
+
+    `otherwise` says what was found and what would settle it.
+    """
+    STATED_PREMISES.get({})[statement] = None
     if not holds:
-        raise PremiseUnmet(statement)
+        raise PremiseUnmet(f"{statement} ({otherwise})" if otherwise else statement)
 
 
 def unmet(what: str, reason: str) -> Evidence:

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,17 @@ def builtin_claims() -> Path:
     return next(path for path in (package / "properties", package.parent / "properties") if path.is_dir())
 
 
-def events(targets: Sequence[str], options: Options, *pytest_arguments: str) -> Iterator[dict[str, Any]]:
-    """Run the claims that `targets` name, as ids or as files, and yield the worker's events."""
-    files = [Path(target).resolve() for target in targets if target.endswith(".py") or os.sep in target]
-    ids = [target for target in targets if not (target.endswith(".py") or os.sep in target)]
+def split_targets(targets: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The files, and the ids of claims."""
+    files = [target for target in targets if target.endswith(".py") or os.sep in target]
+    return files, [target for target in targets if target not in files]
+
+
+def events(
+    ids: list[str], options: Options, stored: dict[str, Any], *pytest_arguments: str
+) -> Generator[dict[str, Any], None, None]:
+    """Run the claims with these ids, or else all, and yield the worker's events. `stored` goes to `Run`."""
+    files = [Path(file).resolve() for file in options.files]
     for file in files:
         if not file.exists():
             raise UsageError(f"{file} does not exist")
@@ -38,8 +45,10 @@ def events(targets: Sequence[str], options: Options, *pytest_arguments: str) -> 
         request = {"arguments": [*arguments, *pytest_arguments], "options": asdict(options), "ids": ids}
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
         environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "HYPOTHESIS_STORAGE_DIRECTORY": folder}
-        command = [sys.executable, "-P", "-m", "rntk_verify.verify.worker"]
-        command.append(json.dumps(request | {"files": list(map(str, files))}))
+        Path(folder, "request.json").write_text(
+            json.dumps(request | {"files": list(map(str, files)), "stored": stored})
+        )
+        command = [sys.executable, "-P", "-m", "rntk_verify.verify.worker", str(Path(folder, "request.json"))]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment, text=True) as worker:
             assert worker.stdout is not None
             try:

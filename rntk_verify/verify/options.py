@@ -29,6 +29,9 @@ class Options:
     data: str | None = None
     false_refutations: float = 1e-3
     fail_on: tuple[str, ...] = (Verdict.REFUTED, Verdict.INCONCLUSIVE, Verdict.ERROR)
+    kernel: str | None = None
+    model: str | None = None
+    files: tuple[str, ...] = ()
 
 
 def parse_settings(pairs: list[str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rntk_verify.verify.claims import Claim
     from rntk_verify.verify.run import Run
 
-OPTIONS = pytest.StashKey[Options]()
+REQUEST = pytest.StashKey[tuple[Options, dict[str, Any]]]()  # from the command line's worker
 RUN: "pytest.StashKey[Run]" = pytest.StashKey()
 
 
@@ -42,14 +42,13 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         from rntk_verify.verify import run
 
         try:
-            session.config.stash[RUN] = run.Run(claims, _options(session.config))
+            options, stored = session.config.stash.get(REQUEST, None) or (_options(session.config), {})
+            session.config.stash[RUN] = run.Run(claims, options, **stored)
         except UsageError as error:
             raise pytest.UsageError(str(error)) from error
 
 
 def _options(config: pytest.Config) -> Options:
-    if OPTIONS in config.stash:
-        return config.stash[OPTIONS]
     given = config.option
     return Options(
         given.claim_profile, given.claim_seed, given.claim_device, parse_settings(given.claim_set), given.claim_data

@@ -1,14 +1,15 @@
 """`report.json`."""
 
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from rntk_verify.storage import write_atomically
-from rntk_verify.verify.options import Options
-from rntk_verify.verify.verdicts import Result
+from rntk_verify.verify.options import Options, UsageError
+from rntk_verify.verify.verdicts import Result, Verdict
 
 SCHEMA = 1
 
@@ -26,6 +27,23 @@ class Report:
     def passed(self) -> bool:
         return not self.pending and not any(result.fails(self.options.fail_on) for result in self.claims)
 
+    @property
+    def summary(self) -> str:
+        counts = Counter(result.verdict for result in self.claims)
+        surprises = sum(result.verdict != result.expected for result in self.claims)
+        found = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+        ending = f"{surprises} not as expected" if surprises else "all as expected"
+        return f"{found}; {ending}" + (f"; {len(self.pending)} not run" if self.pending else "")
+
+    @classmethod
+    def read(cls, path: Path) -> "Report":
+        content = read_json(path)
+        try:
+            claims, options = [Result.from_json(claim) for claim in content["claims"]], Options(**content["options"])
+            return cls(options, content["environment"], content["data"], content["pending"], claims, content["created"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise UsageError(f"{path} is not a whole report: {error!r}") from error
+
     def add(self, result: Result) -> None:
         self.pending.remove(result.id)
         self.claims.append(result)
@@ -33,3 +51,14 @@ class Report:
     def write(self, folder: Path) -> None:
         content = {"schema": SCHEMA, "passed": self.passed, **asdict(self)}
         write_atomically(folder / "report.json", json.dumps(content, ensure_ascii=False, allow_nan=False, indent=1))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        later = content["schema"] > SCHEMA
+    except (ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{path} is damaged, or was not written by rntk-verify") from error
+    if later:
+        raise UsageError(f"{path} has schema {content['schema']}, from a later release; upgrade rntk_verify")
+    return content

@@ -16,6 +16,7 @@ from rntk_verify.data.files import read_dataset
 from rntk_verify.verify.cases import CaseSource
 from rntk_verify.verify.claims import Claim
 from rntk_verify.verify.options import Options, UsageError
+from rntk_verify.verify.own import with_own_objects
 from rntk_verify.verify.search import Search
 from rntk_verify.verify.subject import Subject
 from rntk_verify.verify.verdicts import Result
@@ -25,9 +26,17 @@ BUDGET_SHARES = 64
 
 
 class Run:
-    def __init__(self, claims: Sequence[Claim], options: Options) -> None:
-        self.options = options
-        self.subject = Subject(usable_device(options.device))
+    """`retry` and `replay` hold stored cases by claim: to be tried before the search, or in place of it."""
+
+    def __init__(
+        self,
+        claims: Sequence[Claim],
+        options: Options,
+        retry: dict[str, Any] | None = None,
+        replay: dict[str, Any] | None = None,
+    ) -> None:
+        self.options, self.retry, self.replay = options, retry or {}, replay or {}
+        self.subject = with_own_objects(Subject(usable_device(options.device)), options)
         self.budget = options.false_refutations / max(BUDGET_SHARES, len(claims))
         for id, count in Counter(claim.id for claim in claims).items():
             if count > 1:
@@ -36,15 +45,21 @@ class Run:
         for name in options.settings:
             require_known(name, inputs, "input of the selected claims")
         try:
-            self.data = read_dataset(Path(options.data)).points if options.data else None
+            self.data = read_dataset(Path(options.data)) if options.data else None
         except (OSError, ValueError, MemoryError) as error:
             raise UsageError(f"--data: {error}") from error
         self.sources = {claim: CaseSource(claim, options, self.data) for claim in claims}
-        if self.data is not None and not any(source.points for source in self.sources.values()):
+        if self.data is not None and not replay and not any(source.points for source in self.sources.values()):
             raise UsageError("--data has no effect: none of the selected claims takes points")
 
     def check(self, claim: Claim, control: bool = False) -> Result:
-        return Search(self.sources[claim], self.subject, self.budget, control).run()
+        source = self.sources[claim]
+        search = Search(source, self.subject, self.budget, control)
+        if claim.id in self.replay:
+            return search.run(self.replay[claim.id], searching=False)
+        # An erratum is refuted by a new search every time.
+        known = None if claim.erratum else self.retry.get(claim.id)
+        return search.run(known if known is not None and source.could_draw(known) else None)
 
     def describe(self) -> dict[str, Any]:
         device = self.subject.device
@@ -57,7 +72,11 @@ class Run:
             "threads": torch.get_num_threads(),
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         }
-        data = None if self.data is None else {"rows": len(self.data), "dim": self.data.shape[1]}
+        data = self.data and {
+            "rows": len(self.data.points),
+            "dim": self.data.points.shape[1],
+            "labelled": self.data.labels is not None,
+        }
         return {"environment": environment, "data": data}
 
 

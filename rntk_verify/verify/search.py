@@ -5,16 +5,17 @@ import math
 import time
 import traceback
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import hypothesis
 
 from rntk_verify.seeds import new_seed, stream
-from rntk_verify.verify.cases import FEW_EXAMPLES, Case, CaseSource, stored
+from rntk_verify.verify.cases import FEW_EXAMPLES, Case, CaseSource, restored, stored
 from rntk_verify.verify.claims import call_with
 from rntk_verify.verify.engine import draw, explore
-from rntk_verify.verify.evidence import Evidence, PremiseUnmet
+from rntk_verify.verify.evidence import STATED_PREMISES, Evidence, PremiseUnmet
 from rntk_verify.verify.precise import TooLargeToConfirm
 from rntk_verify.verify.subject import Subject
 from rntk_verify.verify.verdicts import Finding, Result, Verdict
@@ -44,20 +45,34 @@ class Search:
         self.latest: Case = {}
         self.violation: tuple[Case, list[Finding]] | None = None
 
-    def run(self) -> Result:
-        started = time.perf_counter()
+    def run(self, known: Case | None = None, searching: bool = True) -> Result:
+        """`known` is a stored case, which is tried first."""
+        started, premises = time.perf_counter(), dict[str, None]()
+        token = STATED_PREMISES.set(premises)
         try:
-            self._search()
+            if known is not None:
+                if not self.source.could_draw(known):
+                    raise ValueError(
+                        "the stored case does not fit this claim's inputs, or holds values that JSON cannot"
+                    )
+                with suppress(_Violated, _Stop):
+                    self._visit(restored(known))
+            if searching and not self.violation:
+                self._search()
             outcome = self._confirm(*self.violation) if self.violation else self._conclude()
         except Exception as error:
             details = {"case": stored(self.latest), "traceback": traceback.format_exc()}
             finding = Finding("error", Verdict.ERROR, details=details)
             outcome = {"verdict": Verdict.ERROR, "reason": f"{type(error).__name__}: {error}", "findings": [finding]}
+        finally:
+            STATED_PREMISES.reset(token)
         return Result(
             self.claim.id,
             self.claim.source,
             self.claim.statement,
             self.claim.expected(self.control),
+            inputs=list(self.claim.inputs),
+            premises=list(premises),
             cases=self.cases,
             cases_outside_premise=self.unmet.total(),
             data=self.source.data_use,
@@ -96,7 +111,9 @@ class Search:
 
         try:
             if self.claim.first:
-                self._visit(*draw(self.source.strategy(self.claim.first), 1, new_seed(seeds)))
+                # A violation here is kept unless the search finds and shrinks its own. An erratum keeps the paper's.
+                with suppress(*() if self.claim.erratum else (_Violated,)):
+                    self._visit(*draw(self.source.strategy(self.claim.first), 1, new_seed(seeds)))
             if self.claim.examples > FEW_EXAMPLES:
                 explore(self.source.strategy({}), test, self.source.examples, new_seed(seeds))
             else:
@@ -152,7 +169,13 @@ class Search:
         exact = {found.what for found in _refuted(findings) if not found.sampled}
         how = "confirmed on fresh samples"
         if exact:
-            findings, how = self._resample(case, findings), "confirmed in higher precision"
+            own = self.subject.own_kernel or self.subject.own_model
+            how = (
+                "beyond rounding; your code has no higher precision to confirm it in"
+                if own
+                else "confirmed in higher precision"
+            )
+            findings = self._resample(case, findings)
             try:
                 confirmed = exact & {found.what for found in _refuted(self.evaluate(case, precise=True))}
                 doubt = "a violation vanished in higher precision: the fast code or the rounding allowance is at fault"

@@ -16,12 +16,20 @@ class Interval(NamedTuple):
 
 
 def mean_interval(samples: np.ndarray, alpha: float) -> Interval:
-    """Student's interval for the mean of independent samples."""
-    if len(samples) < 3:
-        raise ValueError(f"an interval needs at least 3 replicates, got {len(samples)}")
-    mean, error = float(samples.mean()), samples.std(ddof=1) / np.sqrt(len(samples))
-    half = float(-special.stdtrit(len(samples) - 1, alpha / 2) * error)
-    return Interval(mean, mean - half, mean + half)
+    """Student's interval for the mean of independent samples, with its long side stretched by their skewness.
+
+    The stretch is the first Cornish–Fisher term. Without it, skewed noise is missed several times as often.
+    """
+    if (count := len(samples)) < 3:
+        raise ValueError(f"an interval needs at least 3 replicates, got {count}")
+    mean, deviation, t = (
+        float(samples.mean()),
+        float(samples.std(ddof=1)),
+        float(-special.stdtrit(count - 1, alpha / 2)),
+    )
+    skewness = float((((samples - mean) / deviation) ** 3).mean()) if deviation else 0.0
+    error, stretch = deviation / count**0.5, skewness * (2 * t * t + 1) / (6 * count**0.5)
+    return Interval(mean, mean - error * (t - min(stretch, 0)), mean + error * (t + max(stretch, 0)))
 
 
 def slope_interval(x: np.ndarray, y: np.ndarray, alpha: float) -> Interval:

@@ -33,6 +33,8 @@ class Subject:
 
     device: torch.device
     single: torch.dtype = torch.float32  # for claims that search in single precision
+    own_kernel: bool = False  # With the user's, the depth and branch scale mean nothing, nor do our constants.
+    own_model: bool = False
     kernel: Callable[[int, float], Kernel] = ResidualNTK
     network: Callable[..., ResidualNetwork] = ResidualNetwork
     draw_tangent_kernel: Callable[..., Tensor] = _draw
@@ -53,7 +55,12 @@ class Subject:
         return replace(self, **parts)
 
     def in_higher_precision(self) -> "Subject":
-        return self.but(single=torch.float64, kernel=precise_kernel, path=precise_path, skew_expm1=precise_expm1)
+        return self.but(
+            single=torch.float64,
+            kernel=self.kernel if self.own_kernel else precise_kernel,
+            path=precise_path,
+            skew_expm1=precise_expm1,
+        )
 
 
 Change: TypeAlias = Callable[[Subject], Subject]

@@ -1,6 +1,5 @@
 """Results on the terminal. Everything goes through `Text`, so that brackets in users' words are not markup."""
 
-from collections import Counter
 from typing import Any
 
 from rich import box
@@ -8,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rntk_verify.verify.comparison import Move
 from rntk_verify.verify.report import Report
 from rntk_verify.verify.verdicts import Result, Verdict, describe_case
 
@@ -26,7 +26,7 @@ def verdict_text(result: Result) -> Text:
     return Text(result.verdict.upper(), "bold yellow" if result.verdict == Verdict.INCONCLUSIVE else "bold red")
 
 
-def show_report(report: Report, out: Console) -> None:
+def show_report(report: Report, moved: list[Move] | None, out: Console) -> None:
     table = _table("claim", "source", "measured", "bound", "verdict")
     for result in report.claims:
         lead = [Text(result.id, "bold"), Text(result.source), verdict_text(result)]
@@ -44,14 +44,18 @@ def show_report(report: Report, out: Console) -> None:
         elif result.reason:
             out.print(f"{result.id}: {result.reason}", soft_wrap=True)
     if report.data:
-        out.print(f"Data: {report.data['rows']} points of dimension {report.data['dim']}, projected to the sphere.")
+        points = "labelled points" if report.data.get("labelled") else "points"
+        out.print(f"Data: {report.data['rows']} {points} of dimension {report.data['dim']}, projected to the sphere.")
         for result in (result for result in report.claims if result.data):
             out.print(f"  {result.id}: {result.data}")
-    counts = Counter(result.verdict for result in report.claims)
-    surprises = sum(result.verdict != result.expected for result in report.claims)
-    summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]) or "No verdicts"
-    ending = f"{surprises} not as expected" if surprises else "all as expected"
-    out.print(f"{summary}; {ending}." + (f" Not run: {', '.join(report.pending)}." if report.pending else ""))
+    if moved:
+        changes = _table("claim", "what moved", "baseline", "now")
+        for move in moved:
+            changes.add_row(*map(Text, move))
+        out.print(changes)
+    elif moved is not None:
+        out.print("Nothing moved against the baseline.")
+    out.print(f"{report.summary}.")
 
 
 def show_claims(claims: list[dict[str, Any]], out: Console) -> None:

@@ -45,6 +45,13 @@ class Result:
     cases_outside_premise: int = 0
     data: str = ""
     seconds: float = 0.0
+    inputs: list[str] = field(default_factory=list)
+    premises: list[str] = field(default_factory=list)
+
+    @property
+    def headline(self) -> Finding | None:
+        """The first finding that has the claim's own verdict."""
+        return next((found for found in self.findings if found.verdict == self.verdict and found.measured), None)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Result":
@@ -60,7 +67,7 @@ class Result:
         return self.verdict != self.expected and self.verdict in (*fail_on, Verdict.SUPPORTED)
 
 
-def describe_case(case: dict[str, Any]) -> str:
+def describe_case(case: dict[str, Any], longest: int = 100) -> str:
     """The stored values of a case on one line, with large arrays reduced to their shape."""
 
     def describe(value: Any) -> str:
@@ -68,7 +75,7 @@ def describe_case(case: dict[str, Any]) -> str:
             return f"<{len(value['rows'])} rows of the data>"
         if isinstance(value, dict) and "tensor" in value:
             text = describe(value["tensor"])
-            return text if len(text) <= 100 else f"<{'×'.join(map(str, value['shape']))} array>"
+            return text if len(text) <= longest else f"<{'×'.join(map(str, value['shape']))} array>"
         if isinstance(value, list):
             return f"[{', '.join(map(describe, value))}]"
         return f"{value:.6g}" if isinstance(value, float) else str(value)

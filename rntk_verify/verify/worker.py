@@ -18,12 +18,13 @@ class Relay:
 
     def __init__(self, request: dict[str, Any], events: TextIO) -> None:
         self.request, self.events = request, events
+        self.options = Options(**request["options"])
 
     def send(self, event: str, **content: Any) -> None:
         print(json.dumps({"event": event, **content}, allow_nan=False), file=self.events, flush=True)
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[plugin.OPTIONS] = Options(**self.request["options"])
+        config.stash[plugin.REQUEST] = self.options, self.request["stored"]
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -41,7 +42,13 @@ class Relay:
             if not any(item.path.is_relative_to(file) for item in claims):
                 raise UsageError(f"{file} holds no claims")
         named = [item for item in claims if item.claim.id in ids]
-        items[:] = {item.claim: item for item in named or claims}.values()
+        own = [name for name in ("kernel", "model") if getattr(self.options, name)]
+        fitting = [
+            i for i in named or claims if not own or i.claim.accepts in own or any(map(i.path.is_relative_to, files))
+        ]
+        if unfit := [item.claim.id for item in named if item not in fitting]:
+            raise UsageError(f"--{' or --'.join(own)} does not apply to {', '.join(unfit)}")
+        items[:] = {item.claim: item for item in fitting}.values()
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -76,7 +83,9 @@ class Relay:
 
 
 def main() -> int:
-    request = json.loads(sys.argv[1])
+    request = json.loads(Path(sys.argv[1]).read_text())
+    # As with `python my_claims.py`, a file of claims may import its neighbours.
+    sys.path += [str(Path(file).parent) for file in request["files"]]
     # Whatever a claim prints must not mix with the events.
     events = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)

@@ -1,3 +1,4 @@
+import json
 from typing import Annotated
 
 import numpy as np
@@ -6,6 +7,7 @@ import torch
 from hypothesis import strategies as st
 
 import rntk_verify as rv
+from rntk_verify.verify.cases import restored, stored
 from rntk_verify.verify.engine import explore
 from rntk_verify.verify.options import UsageError
 from rntk_verify.verify.strategies import angle_pairs, branch_scales, point_sets, points
@@ -20,6 +22,26 @@ def test_counterexample_is_shrunk_and_confirmed():
     result = check(lambda n: rv.at_most("n", n, 99))
     assert (result.verdict, result.counterexample) == ("refuted", {"n": 100})
     assert "higher precision" in result.reason
+
+
+def test_violation_in_the_first_case_is_shrunk_too():
+    claim = rv.claim("c", first={"n": 777})(rv.cases(n=st.integers(0, 1000))(lambda n: rv.at_most("n", n, 99)))
+    assert rv.check_claim(claim).counterexample == {"n": 100}
+
+
+def test_stored_values_come_back_exactly():
+    case = {"x": rv.sample_sphere(3, 2), "empty": torch.zeros(0, 4), "a": np.eye(2, dtype="f4"), "t": [np.inf, 0.1]}
+    torch.testing.assert_close(restored(json.loads(json.dumps(stored(case), allow_nan=False))), case, rtol=0, atol=0)
+
+
+def test_labels_follow_the_rows_of_the_data(tmp_path):
+    angles = np.arange(30) / 30
+    np.savez(tmp_path / "d.npz", x=np.stack([np.cos(angles), np.sin(angles)], axis=1), y=np.sin(angles))
+    inputs = {"dim": 2, "x": points(data_rows=5)}
+    result = check(
+        lambda x, labels: rv.equal("y", labels, x[:, 1], rounding=1e-15), inputs, data=str(tmp_path / "d.npz")
+    )
+    assert result.verdict == "supported"
 
 
 def test_violation_that_is_only_rounding_is_inconclusive():

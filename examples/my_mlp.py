@@ -1,0 +1,25 @@
+"""Your own network against its kernel: `rntk-verify check kernel-gap-init --model my_mlp:mlp --kernel my_mlp:ntk`."""
+
+import math
+
+import torch
+
+
+class MLP(torch.nn.Module):
+    def __init__(self, dim, width, seed):
+        super().__init__()
+        generator = torch.Generator().manual_seed(seed)
+        self.inner = torch.nn.Parameter(torch.randn(dim, width, generator=generator))
+        self.outer = torch.nn.Parameter(torch.randn(width, generator=generator))
+
+    def forward(self, x):
+        return (x @ self.inner).relu() @ self.outer * math.sqrt(2 / len(self.outer))
+
+
+def mlp(dim, width, seed):
+    return MLP(dim, width, seed)
+
+
+def ntk(u):
+    kappa0 = 1 - torch.arccos(u) / math.pi
+    return 2 * u * kappa0 + torch.sqrt(1 - u * u) / math.pi

@@ -1,0 +1,43 @@
+"""`report.html` and `summary.md`. Both are rendered with users' text escaped."""
+
+import re
+import shlex
+from pathlib import Path
+
+import jinja2
+
+from rntk_verify.storage import write_atomically
+from rntk_verify.verify.comparison import Move
+from rntk_verify.verify.mathml import statement_html
+from rntk_verify.verify.options import Options
+from rntk_verify.verify.plots import rate_plot
+from rntk_verify.verify.report import Report
+from rntk_verify.verify.verdicts import Result, describe_case
+
+
+def command(result: Result, options: Options) -> str:
+    """The command that repeats one claim."""
+    words = ["rntk-verify", "check", *options.files, result.id, "--seed", str(options.seed)]
+    for name in ("profile", "device", "data", "kernel", "model", "false_refutations"):
+        if (value := getattr(options, name)) != getattr(Options, name):
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    pins = [f"{name}={value}" for name, value in options.settings.items() if name in result.inputs]
+    return shlex.join(words + ["--set"] * bool(pins) + pins)
+
+
+def markdown_text(text: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>|$&~#@!])", r"\\\1", " ".join(str(text).split()))
+
+
+def write_pages(report: Report, moved: list[Move] | None, folder: Path) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rntk_verify.verify"),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"statement": statement_html, "plot": rate_plot, "case": describe_case, "md": markdown_text}
+    for name in ("report.html", "summary.md"):
+        page = environment.get_template(name).render(report=report, moved=moved, command=command)
+        write_atomically(folder / name, page)

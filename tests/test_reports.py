@@ -1,0 +1,116 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from rntk_verify.verify.comparison import moves
+from rntk_verify.verify.mathml import statement_html
+from rntk_verify.verify.options import UsageError
+from rntk_verify.verify.pages import write_pages
+from rntk_verify.verify.report import Report
+
+HOSTILE = r'''
+import rntk_verify as rv
+
+@rv.claim("hostile", source="<script>window.ran = 1</script> | [x](y)")
+def test_hostile():
+    r"""<script>window.ran = 1</script> $\text{</math><img src=x onerror="window.ran=1">} \href{javascript:x}{y}$
+    $x^$"""
+    return rv.at_most("<b>bold</b>", 2, 1)
+'''
+ENDLESS = """
+import time
+import rntk_verify as rv
+
+@rv.claim("done")
+def test_done():
+    return rv.at_most("x", 0, 1)
+
+@rv.claim("endless")
+def test_endless():
+    time.sleep(600)
+"""
+
+
+def test_report_in_a_browser_without_a_network(cli, tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium on the PATH")
+    (tmp_path / "mine.py").write_text(HOSTILE)
+    cli("check", "mine.py", "hostile", "eigenvalue-decay", "--set", "dim=3")
+    out, requests = tmp_path / "rntk-verify-out", []
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_context(offline=True, bypass_csp=True).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((out / "report.html").as_uri())
+        assert requests == [(out / "report.html").as_uri()] and page.evaluate("window.ran") is None
+        assert page.locator("script, img, #hostile b b, [href^=javascript]").count() == 0
+        assert page.inner_text("#hostile").count("<script>window.ran = 1</script>") == 2
+        base, exponent = (
+            part.bounding_box() for part in page.locator("#eigenvalue-decay msup").first.locator("> *").all()
+        )
+        assert exponent["y"] < base["y"] + 1 and exponent["y"] + exponent["height"] < base["y"] + base["height"]
+        section = page.locator("#eigenvalue-decay")
+        assert section.locator("svg circle").count() >= 8 and "L ≥ 2" in section.inner_text()
+        assert "eigenvalue-decay --seed 0 --set dim=3" in section.inner_text()
+    assert r"\<script\>window.ran = 1\</script\> \| \[x\](y)" in (out / "summary.md").read_text()
+
+
+def test_formulas_become_mathml():
+    assert "<msub><mi>μ</mi><mi>k</mi></msub><mo>≤</mo>" in statement_html("So $μ_k ≤ 1$.")
+
+
+def test_ctrl_c_leaves_a_valid_partial_report(tmp_path):
+    (tmp_path / "mine.py").write_text(ENDLESS)
+    command = [sys.executable, "-P", "-m", "rntk_verify", "check", "mine.py", "--out", "."]
+
+    def interruptible():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=interruptible
+    ) as process:
+        assert process.stderr.readline().startswith("done: supported")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=30) == 130
+    report = Report.read(tmp_path / "report.json")
+    assert [result.id for result in report.claims] == ["done"] and report.pending == ["endless"] and not report.passed
+    assert "1 not run" in (tmp_path / "report.html").read_text()
+    assert ElementTree.parse(tmp_path / "junit.xml").find(".//testcase").get("name") == "done"
+
+
+def test_report_and_counterexample_of_schema_1_open(cli, tmp_path):
+    stored = Path(__file__).parent / "formats"
+    report = Report.read(stored / "report.json")
+    assert report.passed and report.claims[1].findings[0].details["interval"] and not list(moves(report, report))
+    write_pages(report, None, tmp_path)
+    assert "refuted, as expected" in cli("replay", stored / "counterexample.json").stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [("{", "damaged"), ('{"schema": 1}', "not a whole"), ('{"schema": 2}', "later")]
+)
+def test_unreadable_reports_are_named(content, message, tmp_path):
+    (tmp_path / "report.json").write_text(content)
+    with pytest.raises(UsageError, match=message):
+        Report.read(tmp_path / "report.json")
+
+
+def test_calibrate_counts_verdicts_faults_and_coverage_and_resumes(cli, tmp_path):
+    arguments = "calibrate", "mirrored-init", "multiplicity-as-printed", "--seeds", 2, "--out", "."
+    table = cli(*arguments).stdout
+    assert "| mirrored-init | 0/2 [0.0%, 84.2%] | 0/2 [0.0%, 84.2%] | 2/2 [15.8%, 100.0%] |" in table
+    assert "of 0.01 planted" in table and "| exponent | log-normal | 32 |" in table
+    again = cli(*arguments)
+    assert again.stdout == table and "12 cells, of which 12" in again.stderr
+    normal = next(
+        c
+        for c in map(json.loads, map(Path.read_text, tmp_path.glob("cells/*")))
+        if "normal" in c["cell"]["settings"].values()
+    )
+    assert all(row["misses"] < 0.003 * 20_000 for row in normal["rows"])
