@@ -9,6 +9,8 @@ import numpy.typing as npt
 import torch
 from torch import Tensor
 
+from rntk_verify.memory import require_memory
+
 Array: TypeAlias = Tensor | npt.ArrayLike
 
 
@@ -20,9 +22,15 @@ def as_tensor(values: Array, name: str) -> Tensor:
             raise TypeError(f"{name} must hold real numbers of at most 64 bits, got dtype {array.dtype}")
         # torch takes neither foreign byte orders, negative strides nor read-only memory.
         shared = array.dtype.isnative and array.flags.writeable and min(array.strides, default=0) >= 0
+        if not shared:
+            require_memory(array.nbytes, torch.device("cpu"), f"a copy of {name}")
         values = torch.from_numpy(array if shared else array.astype(array.dtype.newbyteorder("="), order="C"))
     if values.is_complex():
         raise TypeError(f"{name} must hold real numbers, got dtype {values.dtype}")
+    if values.layout != torch.strided:
+        raise TypeError(f"{name} must be dense, got layout {values.layout}")
+    if not (values.is_contiguous() and values.is_floating_point()):  # An expanded view may be of any size.
+        require_memory(8 * values.numel(), values.device, f"a copy of {name}")
     return values if values.is_floating_point() else values.double()
 
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import numpy as np
@@ -111,3 +112,20 @@ def test_list_shows_claims_and_their_inputs(cli):
 def test_command_line_and_plugin_start_without_torch():
     script = "import sys, rntk_verify.verify.plugin; from rntk_verify import cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_two_runs_at_once_in_one_folder_agree(cli, tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        runs = list(pool.map(lambda _: cli("check", "holder", "policy-lipschitz-as-printed", "--seed", 7), range(2)))
+    assert [run.returncode for run in runs] == [0, 0] and runs[0].stdout == runs[1].stdout
+    assert len(verdicts(tmp_path / "rntk-verify-out")) == 2 and not list(tmp_path.rglob(".*"))
+
+
+def test_nowhere_to_cache_compiled_code(cli):
+    """As with a read-only install and home, numba finds no folder that it may write to."""
+    environment = {
+        "NUMBA_CACHE_LOCATOR_CLASSES": "UserWideCacheLocator",
+        "HOME": "/dev/null",
+        "XDG_CACHE_HOME": "/dev/null",
+    }
+    assert cli("check", "holder", env=environment).returncode == 0

@@ -34,6 +34,8 @@ jobs:
       - run: pip install torch==2.13.0 .
       - run: rntk-verify check --profile standard --seed "$GITHUB_RUN_NUMBER" --fail-on refuted error
       - if: always()
+        run: cat rntk-verify-out/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - if: always()
         uses: actions/upload-artifact@v4
         with:
           name: claims

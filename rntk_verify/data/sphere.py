@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from rntk_verify.inputs import Array, as_rows, require_integer
+from rntk_verify.inputs import Array, as_rows, promote, require_integer
 from rntk_verify.memory import require_memory
 from rntk_verify.precision import epsilon
 from rntk_verify.seeds import stream
@@ -18,6 +18,7 @@ def project_to_sphere(x: Array) -> Tensor:
     [[0.6, 0.8]]
     """
     rows = as_rows(x, "x")
+    require_memory(32 * rows.numel(), rows.device, f"projecting {len(rows)} points")
     largest = rows.detach().abs().amax(dim=1, keepdim=True).double()
     usable = (largest > 0) & largest.isfinite()
     if not usable.all():
@@ -76,8 +77,10 @@ def separated_points(count: int, dim: int, *, seed: int = 0) -> Tensor:
     return candidates[chosen]
 
 
-def angles_between(x: Tensor, y: Tensor) -> Tensor:
+def angles_between(x: Array, y: Array) -> Tensor:
     """The angle of every row of `x` with every row of `y`, exact to rounding at 0 and π too."""
-    x, y = directions(x), directions(y)
+    x = project_to_sphere(as_rows(x, "x").double())
+    x, y = promote(x=x, y=project_to_sphere(as_rows(y, "y", x.shape[1]).double()))
+    require_memory(32 * len(x) * len(y), x.device, f"a {len(x)}×{len(y)} matrix of angles")
     apart, together = (torch.cdist(x, z, compute_mode="donot_use_mm_for_euclid_dist") for z in (y, -y))
     return 2 * torch.atan2(apart, together)

@@ -37,6 +37,7 @@ def claims_in(source: str) -> dict[str, Claim]:
     spec = importlib.util.spec_from_file_location(f"claims_{_digest(path.parent, path.name)}", path)
     if spec is None or spec.loader is None:
         raise UsageError(f"{path} is not a Python file")
+    sys.path += [str(path.parent)] * bool(source)  # A user's file may import its neighbours.
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     files = [] if source else sorted(path.parent.glob("test_*.py"))

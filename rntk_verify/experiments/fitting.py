@@ -67,6 +67,9 @@ def draw_fitting(figure: Figure, models: dict[str, list[Row]], unit: str, log_ti
         time_gap.set_title(f"censored, and left out: {listed or 'none'} (of {len(runs)} runs)", fontsize=8, wrap=True)
         for axes in panels[1:]:
             axes.set_xlabel("corruption p")
+    figure.legend(
+        *curves.get_legend_handles_labels(), loc="outside left center", fontsize=8, title="● t_opt\n■ t_label"
+    )
 
 
 def _draw_curves(axes: Axes, rows: list[Row]) -> None:
@@ -77,4 +80,3 @@ def _draw_curves(axes: Axes, rows: list[Row]) -> None:
         for key, marker in (("t_opt", "o"), ("t_label", "s")):
             if (time := curve[0][key]) is not None:
                 axes.plot(time, accuracy[time], marker, color=colour, markersize=5)
-    axes.legend(fontsize=7, ncols=2, title="● t_opt   ■ t_label", title_fontsize=7, framealpha=0.6)

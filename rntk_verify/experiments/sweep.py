@@ -47,6 +47,8 @@ class Cell:
         torch.set_num_threads(self.threads)
         try:
             return getattr(importlib.import_module(module), name)(**self.settings, **local, device=device)
+        except (ValueError, ArithmeticError) as error:
+            raise RunError(f"the cell {self.settings} failed: {error}") from error
         finally:
             torch.set_num_threads(threads)
 

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from rntk_verify.data.environments import Environment
 from rntk_verify.flows.manifolds import Manifold, Product
-from rntk_verify.inputs import require_finite, require_integer, require_positive
+from rntk_verify.inputs import Array, as_tensor, require_finite, require_integer, require_positive
 from rntk_verify.memory import require_memory
 from rntk_verify.networks.policy import Policy
 from rntk_verify.precision import working_dtype
 from rntk_verify.seeds import new_seed, standard_normal, stream, torch_stream
 
+MAX_MEMBERS = 10**6
 Objective: TypeAlias = Callable[[Tensor], Tensor]  # from (..., l) to (...)
 
 
@@ -32,7 +33,7 @@ class Generation(NamedTuple):
 
 
 def es_gradient(
-    objective: Objective, theta: Tensor, *, sigma: float, population: int, antithetic: bool = False, seed: int = 0
+    objective: Objective, theta: Array, *, sigma: float, population: int, antithetic: bool = False, seed: int = 0
 ) -> Gradient:
     """Σ F(θ + σε_j)·ε_j/(σv) for v = `population`: an unbiased estimate of the gradient of F_σ = E F(θ + σε).
 
@@ -43,7 +44,9 @@ def es_gradient(
     >>> torch.allclose(gradient, torch.tensor([1.0, 0.0]), atol=0.02)
     True
     """
-    sigma, population = require_positive(sigma, "sigma"), require_integer(population, "population")
+    sigma, population = require_positive(sigma, "sigma"), require_integer(population, "population", most=MAX_MEMBERS)
+    if (theta := require_finite(as_tensor(theta, "theta"), "theta")).ndim == 0:
+        raise ValueError("theta must have shape (..., l), got a single number")
     if antithetic and population % 2:
         raise ValueError(f"an antithetic population must be even, got {population}")
     require_memory(4 * population * theta.numel() * theta.element_size(), theta.device, f"a population of {population}")
@@ -146,6 +149,6 @@ def train_policy(
 @torch.no_grad()
 def evaluate_policy(policy: Policy, environment: Environment, episodes: int = 10, *, seed: int = 0) -> Tensor:
     """The returns of episodes that training never sees. The environment's statistics stay as they are."""
-    episodes = require_integer(episodes, "episodes")
+    episodes = require_integer(episodes, "episodes", most=MAX_MEMBERS)
     theta = {name: part.expand(episodes, *part.shape) for name, part in policy.point(policy.bias.double()).items()}
     return environment.returns(policy.controller(theta), seed, evaluation=True)

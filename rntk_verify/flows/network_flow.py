@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from rntk_verify.flows.spectral import Eigensystem, Noise, as_times
-from rntk_verify.inputs import Array, as_labelled, as_rows, require_positive
+from rntk_verify.inputs import Array, as_labelled, as_rows, require_finite, require_positive
 from rntk_verify.kernels.tangent import Factors, gram_of_gradients
-from rntk_verify.memory import require_memory
+from rntk_verify.memory import allocate, require_memory
 from rntk_verify.networks.residual import ResidualNetwork
 from rntk_verify.precision import epsilon, working_dtype
 
@@ -96,7 +96,9 @@ class NetworkFlow:
         x, self.y = as_labelled(as_rows(x, "x", net.dim), y)
         if self.y[0].numel() != (net.outputs or 1):
             raise ValueError(f"y must have the network's {net.outputs or 1} outputs, got shape {tuple(self.y.shape)}")
-        self.x, self.tolerance = x.to(working_dtype(x)), min(0.1, require_positive(tolerance, "tolerance"))
+        self.x, self.tolerance = x.to(working_dtype(x)), require_positive(tolerance, "tolerance")
+        if tolerance > 0.1:
+            raise ValueError(f"tolerance must be at most 0.1, got {tolerance}")
         factors = 2 * len(net.blocks) * net.width * (len(x) + self.y.numel())
         count = 4 * (sum(weight.numel() for weight in net.parameters()) + factors) + 16 * self.y.numel() ** 2
         require_memory(count * self.x.element_size(), x.device, f"a flow on {len(x)} points at width {net.width}")
@@ -108,7 +110,8 @@ class NetworkFlow:
         """f_t at the rows of `x_new`. A sequence of times adds a leading axis."""
         points, times = as_rows(x_new, "x_new", self.start.dim), as_times(t)
         shape = len(points), *self.y.shape[1:]
-        values = points.new_empty(times.numel(), *shape)
+        what = f"predicting {len(points)} points at {times.numel()} times"
+        values = allocate((times.numel(), *shape), require_finite(points, "x_new"), what)
         for index in times.flatten().argsort().tolist():
             values[index] = self.state(times.flatten()[index].item()).network(points.detach()).view(shape)
         return values.view(*times.shape, *shape)

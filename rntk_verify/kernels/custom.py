@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rntk_verify.data.sphere import directions, require_unit_rows
 from rntk_verify.inputs import Array, as_rows, as_tensor, promote
+from rntk_verify.memory import require_memory
 
 _EPS = torch.finfo(torch.float64).eps
 _PRODUCT_ERROR = 64 * _EPS  # of an inner product of unit vectors, up to a dimension of about 15,000
@@ -41,6 +42,7 @@ class DotProductKernel:
         first, second = promote(x=first, y=first if y is None else as_rows(y, "y", first.shape[1]))
         require_unit_rows(first, "x")
         require_unit_rows(second, "y")
+        require_memory(48 * len(first) * len(second), first.device, f"a {len(first)}×{len(second)} Gram matrix")
         u = directions(first) @ directions(second).T
         return self.profile(((u + u.T) / 2).fill_diagonal_(1) if y is None or y is x else u).to(first.dtype)
 

@@ -12,6 +12,7 @@ from rntk_verify.kernels.gaps import gap_of
 from rntk_verify.kernels.gram import Gram
 from rntk_verify.kernels.profile import ACCURACY, Profile, fit_profile, series_tolerance
 from rntk_verify.kernels.recursion import branch_weight
+from rntk_verify.memory import require_memory
 from rntk_verify.precision import epsilon, working_dtype
 
 MAX_DEPTH = 10_000
@@ -42,16 +43,14 @@ class ResidualNTK:
         if y is not None:
             given["y"] = as_rows(y, "y", dim=given["x"].shape[1])
         deviations = [require_unit_rows(rows, name) for name, rows in given.items()]
-        common = promote(**given)
-        dtype = working_dtype(common[0])
-        if any(rows.dtype != dtype for rows in given.values()):
-            common_dtype, common = common[0].dtype, [directions(rows).to(dtype) for rows in common]
-            deviations = [2 * torch.finfo(dtype).eps]
-        else:
-            common_dtype = dtype
-        profile = self._profile(torch.promote_types(common_dtype, torch.float32))
-        gram = Gram.apply(common[0], None if y is None else common[1], profile, deviations[0] + deviations[-1])
-        return gram.to(common_dtype)
+        points = promote(**given)
+        dtype, working = points[0].dtype, working_dtype(points[0])
+        if any(rows.dtype != working for rows in given.values()):
+            points, deviations = [directions(rows).to(working) for rows in points], [2 * torch.finfo(working).eps]
+        profile = self._profile(torch.promote_types(dtype, torch.float32))
+        return Gram.apply(points[0], None if y is None else points[1], profile, deviations[0] + deviations[-1]).to(
+            dtype
+        )
 
     def profile(self, u: Array) -> Tensor:
         """r as a function of the inner product u in [−1, 1], for `u` of any shape."""
@@ -91,6 +90,7 @@ class ResidualNTK:
 
 
 def _require_within(values: Tensor, name: str, low: float, high: float, slack: float) -> None:
+    require_memory(64 * values.numel(), values.device, f"the kernel at {values.numel()} values of {name}")
     outside = ~((values >= low - slack) & (values <= high + slack))
     if outside.any():
         raise ValueError(f"{name} must lie between {low} and {high}, got {values[outside][0].item()!r}")

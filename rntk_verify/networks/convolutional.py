@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rntk_verify.inputs import Array, as_tensor, require_integer
+from rntk_verify.memory import require_memory
 from rntk_verify.seeds import standard_normal, torch_stream
 
 
@@ -62,5 +63,7 @@ class ConvResidualNetwork(nn.Module):
         given = as_tensor(images, "images")
         if given.ndim != 4 or given.shape[1] != 3:
             raise ValueError(f"images must have shape (n, 3, height, width), got {tuple(given.shape)}")
+        size = 8 * given.numel() * len(self.stem.weight) * self.weight.element_size()
+        require_memory(size, given.device, f"a pass over {len(given)} images")
         features = self.blocks(self.stem(given.to(self.weight.dtype, memory_format=torch.channels_last)).relu_())
         return functional.linear(features.mean(dim=(2, 3)), self.weight, self.bias).to(given.dtype)

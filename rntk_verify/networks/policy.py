@@ -99,4 +99,6 @@ class Policy(nn.Module, ABC):
         if given.shape[-1:] != (self.state_dim,):
             raise ValueError(f"state must have shape (..., {self.state_dim}), got {tuple(given.shape)}")
         rows = given.to(working_dtype(given)).reshape(-1, self.state_dim)
+        kept = 2 * self.steps if torch.is_grad_enabled() else 0
+        require_memory((4 + kept) * len(rows) * self.hidden * rows.element_size(), rows.device, f"{len(rows)} actions")
         return self.controller(self.point(rows))(rows).view(*given.shape[:-1], self.action_dim).to(given.dtype)

@@ -127,6 +127,8 @@ class ResidualNetwork(nn.Module):
     def passes(self, points: Tensor) -> list[ResidualPass]:
         """The forward pass of each copy."""
         points = points.to(working_dtype(points))
+        size = 3 * len(self.blocks) * len(points) * self.width * points.element_size()
+        require_memory(size, points.device, f"a pass over {len(points)} points at width {self.width}")
         stream = points @ self.embedding.to(points).T / math.sqrt(self.width)
         weights = [cast(Block, block).weights() for block in self.blocks]
         starts = range(0, len(weights), self.depth)
