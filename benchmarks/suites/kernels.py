@@ -11,6 +11,7 @@ class Gram(Feature):
         "n=64 d=3 L=5",
         "n=4096 d=3 L=5 gated",
         "n=4096 d=3 L=32",
+        "n=200000 columns=8 d=3 L=5",
         "n=4096 d=784 L=5",
         "n=4096 d=784 L=5 symmetric",
         "n=4096 d=3 L=5 clustered",
@@ -19,13 +20,25 @@ class Gram(Feature):
     @staticmethod
     def prepare(case, place):
         size = sizes(case)
-        x, y = (rv.sample_sphere(size["n"], size["d"], seed=seed) for seed in (0, 1))
+        x, y = (
+            rv.sample_sphere(size["n"], size["d"]),
+            rv.sample_sphere(size.get("columns", size["n"]), size["d"], seed=1),
+        )
         if "clustered" in size:
             x, y = (rv.project_to_sphere(x[0] + 1e-6 * points) for points in (x, y))
         x, y = place(x), None if "symmetric" in size else place(y)
         kernel, exact = rv.ResidualNTK(size["L"]), rv.precise_kernel(size["L"], 0.5)
         sample = x[:12], (x if y is None else y)[:12]
         return Work(lambda: kernel(x, y), lambda gram: distance(gram[:12, :12], exact(*(z.double() for z in sample))))
+
+
+class Profile(Feature):
+    params = grid("n=16", "n=4000000")
+
+    @staticmethod
+    def prepare(case, place):
+        kernel, u = rv.ResidualNTK(), place(torch.linspace(-0.99, 0.99, sizes(case)["n"]))
+        return Work(lambda: kernel.profile(u), lambda values: distance(values, plain.ntk(u.double(), 5, 0.5)))
 
 
 class GramGradient(Feature):

@@ -22,6 +22,16 @@ class TangentKernel(Feature):
         )
 
 
+class GenericTangentKernel(Feature):
+    params = grid("n=4 m=16", "n=32 m=256")
+
+    @staticmethod
+    def prepare(case, place):
+        size = sizes(case)
+        net, x = place(rv.ResidualNetwork(3, size["m"], mirrored=False)), place(rv.sample_sphere(size["n"], 3))
+        return Work(lambda: rv.tangent_kernel(net, x), lambda gram: distance(gram, net.tangent_kernel(x.double())))
+
+
 class PolicyGradient(Feature):
     """A forward and a backward pass. The oracle is the same pass in float64 on the CPU."""
 

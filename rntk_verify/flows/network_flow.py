@@ -40,8 +40,7 @@ class FlowState:
     @cached_property
     def kernel(self) -> Tensor:
         """K_t. With k outputs it has n·k rows, in the order of `residual.flatten()`."""
-        gram = gram_of_gradients((factors, factors) for factors in self._linearisation[1])
-        return gram.permute(1, 0, 3, 2).reshape(self.flow.y.numel(), -1).double()
+        return gram_of_gradients(self._linearisation[1]).view(self.flow.y.numel(), -1).double()
 
     @cached_property
     def eigensystem(self) -> Eigensystem:

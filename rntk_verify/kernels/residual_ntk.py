@@ -1,6 +1,7 @@
 """The residual neural tangent kernel."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -56,16 +57,16 @@ class ResidualNTK:
         """r as a function of the inner product u in [−1, 1], for `u` of any shape."""
         u = as_tensor(u, "u")
         _require_within(u, "u", -1, 1, slack=64 * epsilon(u))
+        fitted = self._profile(torch.float64)
         # The slope is infinite at ±1; as for a Gram matrix, the gradient there is 0.
-        inner = torch.where(u.abs() < 1, u, u.detach().sign()).double()
-        return self._profile(torch.float64).at_gap(gap_of(inner)).to(u.dtype)
+        return _in_pieces(lambda v: fitted.at_gap(gap_of(torch.where(v.abs() < 1, v, v.detach().sign()))), u)
 
     def at_angle(self, theta: Array) -> Tensor:
         """r as a function of the angle in [0, π]. Near 0 and π it has the digits that u = cos θ has lost."""
         theta = as_tensor(theta, "theta")
         _require_within(theta, "theta", 0, math.pi, slack=4 * epsilon(theta))
-        half = theta.double() / 2
-        return self._profile(torch.float64).series((half.cos() - half.sin()).clamp(-1, 1)).to(theta.dtype)
+        series = self._profile(torch.float64).series
+        return _in_pieces(lambda t: series(((t / 2).cos() - (t / 2).sin()).clamp(-1, 1)), theta)
 
     @property
     def branch_weight(self) -> float:
@@ -89,8 +90,14 @@ class ResidualNTK:
         return fit_profile(self.depth, self.branch_weight, dtype)
 
 
+def _in_pieces(function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    """A pointwise function in float64, on pieces whose temporaries stay in the cache."""
+    pieces = values.flatten().split(2**17 if values.is_cpu else 2**26)
+    return torch.cat([function(piece.double()).to(values.dtype) for piece in pieces]).view(values.shape)
+
+
 def _require_within(values: Tensor, name: str, low: float, high: float, slack: float) -> None:
-    require_memory(64 * values.numel(), values.device, f"the kernel at {values.numel()} values of {name}")
+    require_memory(24 * values.numel(), values.device, f"the kernel at {values.numel()} values of {name}")
     outside = ~((values >= low - slack) & (values <= high + slack))
     if outside.any():
         raise ValueError(f"{name} must lie between {low} and {high}, got {values[outside][0].item()!r}")

@@ -109,5 +109,4 @@ def sample_tangent_kernel(
     embedded = LazyGaussian(skip, skip).forward(rows) / math.sqrt(width)
     readout = skip(1)[0] * output_scale(depth, kernel.branch_scale, normalized)
     gradients = ResidualPass(blocks, kernel.branch_scale, width, embedded).gradients(readout)
-    gram = gram_of_gradients((factors, factors) for factors in gradients).view(n, n)
-    return ((gram + gram.T) / 2).to(points.dtype)
+    return gram_of_gradients(gradients).view(n, n).to(points.dtype)

@@ -12,6 +12,9 @@ import torch
 from torch import Tensor
 
 from rntk_verify.kernels.recursion import branch_weight
+from rntk_verify.memory import allocate
+
+_BLOCK = 512  # rows; products of this size stay in the cache
 
 
 class Weight(Protocol):
@@ -68,15 +71,26 @@ class ResidualPass:
                 delta = inner.backward(gamma).mul_(self.gain).add_(delta, alpha=self.skip)
 
 
-def gram_of_gradients(pairs: Iterable[tuple[Factors, Factors]]) -> Tensor:
-    """Σ ⟨∇f(x_i), ∇f(y_j)⟩ over weight matrices, as (k, n, k, n′): ⟨a·bᵀ, c·dᵀ⟩ = (a·c)(b·d)."""
+def gram_of_gradients(first: Iterable[Factors], second: Iterable[Factors] | None = None) -> Tensor:
+    """Σ ⟨∇f(x_i), ∇f(y_j)⟩ over weight matrices, as (n, k, n′, k): ⟨a·bᵀ, c·dᵀ⟩ = (a·c)(b·d).
+
+    Without `second`, y = x: only one triangle of blocks is computed, and the result is exactly symmetric.
+    """
     total = None
-    for first, second in pairs:
-        (n, m), n_other = first.left.shape[-2:], len(second.right)
-        k = first.left.shape[:-2].numel()
-        lefts = (first.left.reshape(k * n, m) @ second.left.reshape(k * n_other, m).T).view(k, n, k, n_other)
-        rights = (first.right @ second.right.T).view(n, 1, n_other)
-        total = torch.zeros_like(lefts) if total is None else total
-        total.addcmul_(lefts, rights, value=first.scale * second.scale)
+    for one, other in ((f, f) for f in first) if second is None else zip(first, second, strict=True):
+        (n, m), n_other, k = one.left.shape[-2:], len(other.right), one.left.shape[:-2].numel()
+        if total is None:
+            total = allocate((n, k, n_other, k), one.left).zero_()
+        side = max(1, _BLOCK // k)
+        for top in range(0, n, side):
+            for left in range(top if second is None else 0, n_other, side):
+                rows, columns = slice(top, top + side), slice(left, left + side)
+                rights = one.right[rows] @ other.right[columns].T
+                lefts = one.left[..., rows, :].reshape(-1, m) @ other.left[..., columns, :].reshape(-1, m).T
+                lefts = lefts.view(k, len(rights), k, -1).permute(1, 0, 3, 2)
+                total[rows, :, columns].addcmul_(lefts, rights[:, None, :, None], value=one.scale * other.scale)
     assert total is not None
+    if second is None:
+        square = total.view(n * k, n * k).triu_()
+        square += square.triu(1).T
     return total

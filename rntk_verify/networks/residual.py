@@ -108,14 +108,9 @@ class ResidualNetwork(nn.Module):
         count = 3 * len(x) * len(other) * k**2 + (len(x) + len(other)) * self.width * kept
         require_memory(count * working_dtype(x).itemsize, x.device, f"a {len(x)}×{len(other)} tangent kernel")
         with torch.no_grad():
-            first = self.gradients(self.passes(x))
-            if y is None:
-                gram = gram_of_gradients((factors, factors) for factors in first)
-                gram = (gram + gram.permute(2, 3, 0, 1)) / 2
-            else:
-                gram = gram_of_gradients(zip(first, self.gradients(self.passes(other)), strict=True))
-        gram = gram[0, :, 0] if self.outputs is None else gram.permute(1, 0, 3, 2).contiguous()
-        return gram.to(x.dtype)
+            second = None if y is None else self.gradients(self.passes(other))
+            gram = gram_of_gradients(self.gradients(self.passes(x)), second)
+        return (gram[:, 0, :, 0] if self.outputs is None else gram).to(x.dtype)
 
     def with_weights(self, weights: Sequence[Tensor]) -> "ResidualNetwork":
         """A network that holds `weights`, frozen, in place of `parameters()`, and shares A and v with this one."""
