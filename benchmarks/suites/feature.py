@@ -1,6 +1,7 @@
 """What is measured of every feature: time, host memory, GPU memory, and error against an oracle."""
 
 import ctypes
+import importlib
 import re
 import sys
 from abc import ABC, abstractmethod
@@ -11,7 +12,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-import rntk_verify.api  # noqa: F401  (loaded once, before asv forks; it must leave CUDA untouched)
+import rntk_verify as rv
+
+# asv forks each case from the process that imported the suites, so slow first uses happen here, once.
+# Nothing here may touch CUDA or start threads, neither of which survives a fork.
+importlib.import_module("torch._dynamo")  # torch's optimisers load it
+importlib.import_module("matplotlib.figure")
+for _dtype in (torch.float32, torch.float64):
+    rv.ResidualNTK()(*[torch.eye(2, dtype=_dtype)] * 2)
 
 DEVICES = ["cpu", "cuda"]
 DTYPES = ["float32", "float64"]
