@@ -1,13 +1,14 @@
 """`python -m benchmarks.gate BASE HEAD`: exit with 1 if HEAD is slower, larger or less accurate than BASE.
 
 Each commit runs its own suites, under asv, in this Python environment. What looks worse is measured again, with the
-commits in turn, and counts only if it is worse in every round: noise does not repeat, and a regression does.
+commits in turn, and counts if it is worse both at its best and in most rounds: noise does not repeat itself.
 """
 
 import itertools
 import json
 import math
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,7 @@ import typer
 from benchmarks.measure import commit_hash, exported, on_device, run_asv
 
 DEFAULT_SET = r"gated', 'float64'|StartUp.*--help"
-ROUNDS = 4
+ROUNDS = 5
 # The ratio of HEAD to BASE from which a change is significant.
 THRESHOLDS = {"time": 1.13, "memory": 1.4, "error": 2.0}
 
@@ -62,14 +63,25 @@ class Comparison:
         if base is None or not base.ran or base.version != head.version:
             return "new"
         pairs = [(old.value, now.value) for old, now in self.rounds if old and now and old.ran and now.ran]
-        worse = all(now > THRESHOLDS[self.kind] * old for old, now in [*pairs, (self.best(0), self.best(1))])
-        return "REGRESSION" if worse else "ok"
+        typical = statistics.median(now / max(old, 1e-300) for old, now in pairs)
+        return "REGRESSION" if min(typical, self.ratio) > THRESHOLDS[self.kind] else "ok"
+
+    @property
+    def ratio(self) -> float:
+        base, head = self.best(0), self.best(1)
+        return math.nan if base is None or head is None else head / max(base, 1e-300)
+
+    @property
+    def suspect(self) -> bool:
+        """One noisy round can hide much of a slowdown, so at first any is looked at again."""
+        first_timing = self.kind == "time" and len(self.rounds) == 1
+        return self.outcome in ("ok", "REGRESSION") and self.ratio > (1.04 if first_timing else THRESHOLDS[self.kind])
 
     def markdown(self) -> str:
         base, head = self.best(0), self.best(1)
         scale, unit = {"time": (1e3, " ms"), "memory": (1e-6, " MB"), "error": (1, "")}[self.kind]
         values = ("" if value is None else f"{value * scale:.4g}{unit}" for value in (base, head))
-        ratio = f"{head / base:.2f}" if base and head is not None else ""
+        ratio = "" if math.isnan(self.ratio) else f"{self.ratio:.2f}"
         return f"| `{self.name}` | {' | '.join(values)} | {ratio} | {len(self.rounds)} | {self.outcome} |"
 
 
@@ -120,8 +132,9 @@ def main(
                 comparisons.setdefault(name, Comparison(name, [])).rounds.append(
                     (found[0].get(name), found[1].get(name))
                 )
-            suspects = [name for name, comparison in comparisons.items() if comparison.outcome == "REGRESSION"]
-            if not suspects:
+            suspects = [name for name, comparison in comparisons.items() if comparison.suspect]
+            # Only timings are noisy enough to need every round.
+            if not any(number == 0 or comparisons[name].kind == "time" for name in suspects):
                 break
             pattern = "|".join(f"^{re.escape(name)}$" for name in suspects)
 

@@ -21,6 +21,8 @@ def outcome(method, *rounds, head_version="1"):
     [
         ("time_run", [(1, 1.3), (1.05, 1.31)], "REGRESSION"),
         ("time_run", [(1, 1.3), (1.05, 1.06)], "ok"),
+        ("time_run", [(1.25, 1.3), (1, 1.31), (1, 1.4)], "REGRESSION"),
+        ("time_run", [(0.8, 1), (1, 1), (1, 1.02)], "ok"),
         ("time_run", [(1, 0.5)], "ok"),
         ("track_host_memory", [(100, 130)], "ok"),
         ("track_host_memory", [(100, 200)], "REGRESSION"),

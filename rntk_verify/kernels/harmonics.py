@@ -45,7 +45,7 @@ def l2_gram(kernel: Kernel, x: Tensor) -> Tensor:
 
 @lru_cache(maxsize=32)
 def _l2_profile(kernel: Kernel, dim: int) -> tuple[Profile, float]:
-    """Σ μ_k²·N(d, k)·P_k(u), summed until its last octave is rounding, and then fitted like the kernel itself.
+    """Σ μ_k²·N(d, k)·P_k(u), summed until its tail is rounding, and then fitted like the kernel itself.
 
     A short series would look accurate, yet miss the variance that interpolation puts between close points.
     """
@@ -54,9 +54,10 @@ def _l2_profile(kernel: Kernel, dim: int) -> tuple[Profile, float]:
         spectrum = mercer_spectrum(kernel, dim, degree)
         terms = spectrum.eigenvalues.square() * spectrum.multiplicities
         diagonal, tail = terms.sum().item(), (terms[degree // 2 :].sum() / terms.sum()).item()
+        tail /= 2 ** min(dim, 8) - 1  # The terms fall as k^(−d−2), so what follows an octave is far below it.
         if tail < 16 * _EPS or degree == _MAX_DEGREE:
             break
-        degree *= 4
+        degree *= 2
 
     def series(s: np.ndarray) -> np.ndarray:
         u = torch.from_numpy(s * np.sqrt(2 - s * s)).clamp(-1, 1)
