@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -16,6 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
+_FILING = threading.Lock()
 
 
 def git(*arguments: str | Path, repository: Path = ROOT) -> str:
@@ -56,7 +58,15 @@ def on_device(pattern: str, device: str) -> str:
     return rf"^(?=.*(?:{pattern}))" + (r"(?=.*'cuda'\))" if device == "cuda" else r"(?!.*('cuda'\)|gpu_memory))")
 
 
-def run_asv(tree: Path, commit: str, device: str, pattern: str, results: Path, suites: Path = ROOT) -> int:
+def run_asv(
+    tree: Path,
+    commit: str,
+    device: str,
+    pattern: str,
+    results: Path,
+    suites: Path = ROOT,
+    variables: dict[str, str] | None = None,
+) -> int:
     """Measure the package in `tree` with the suites of the checkout `suites`, and add to the folder `results`."""
     record = machine(device)
     with tempfile.TemporaryDirectory() as folder:
@@ -76,11 +86,12 @@ def run_asv(tree: Path, commit: str, device: str, pattern: str, results: Path, s
         # Forking saves importing torch for every case. It is safe while importing the suites leaves CUDA alone.
         command += ["--launch-method", "forkserver" if sys.platform == "linux" else "spawn"]
         command += ["--bench", on_device(pattern, device)]
-        environment = os.environ | {"HOME": folder, "ASV_PYTHONPATH": search_path}
+        environment = os.environ | {"HOME": folder, "ASV_PYTHONPATH": search_path} | (variables or {})
         environment.setdefault("PYTHONUSERBASE", site.getuserbase())
         status = subprocess.run(command, cwd=scratch, env=environment, stdout=sys.stderr).returncode
         for file in (scratch / "results").rglob("*.json"):
-            _file_away(file, results / file.parent.relative_to(scratch / "results"))
+            with _FILING:
+                _file_away(file, results / file.parent.relative_to(scratch / "results"))
     return status
 
 

@@ -1,10 +1,13 @@
 """`python -m benchmarks.on_device`: parity tests, claims, peers and asv on one device, for one commit."""
 
+import operator
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,6 +23,7 @@ def main(
     out: Annotated[Path, typer.Option(help="asv's results folder.")] = RESULTS,
     bench: Annotated[str, typer.Option(help="A regular expression for asv.")] = ".",
     tests: Annotated[bool, typer.Option(help="Run the tests and the peers too.")] = True,
+    peer_python: Annotated[Path | None, typer.Option(help="A Python with neural-tangents, for the CPU.")] = None,
 ) -> None:
     if not (ROOT / ".git").exists():
         raise typer.Exit(from_pack([*sys.argv[1:], "--out", str(out.absolute())]))
@@ -27,21 +31,34 @@ def main(
         [sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]
     ):
         raise typer.BadParameter("torch sees no CUDA device; --device cpu runs the same steps without one")
-    commit, out, statuses = commit_hash(commit), out.absolute(), {}
+    commit, out, start = commit_hash(commit), out.absolute(), time.perf_counter()
+    jobs, statuses = max(2, (os.cpu_count() or 1) // 2), {}
     with exported(commit) as tree:
-        environment = os.environ | {"PARITY_DEVICE": device, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        peers = out.with_name("peer-results") / f"{machine(device)['machine']}-{commit[:8]}.json"
-        pytest = ["pytest", "-q", "-p", "rntk_verify.verify.plugin"]
-        steps = {
-            "parity tests": [*pytest, "tests/test_device_parity.py"],
-            "claims": [*pytest, "properties", "-k", "not control", "--claim-device", device],
-            "peers": ["benchmarks.peers", "--device", device, "--out", str(peers)],
-        }
-        for name, arguments in steps.items() if tests else ():
-            start = time.perf_counter()
-            statuses[name] = subprocess.call([sys.executable, "-m", *arguments], cwd=tree, env=environment)
-            print(f"{name}: {time.perf_counter() - start:.0f} s", flush=True)
-        statuses["asv"] = run_asv(tree, commit, device, bench, out)
+
+        def python(*arguments: str, **variables: str) -> int:
+            environment = os.environ | {"PARITY_DEVICE": device, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | variables
+            return subprocess.call([sys.executable, "-m", *arguments], cwd=tree, env=environment)
+
+        def asv(pattern: str, **variables: str) -> int:
+            return run_asv(tree, commit, device, rf"^(?=.*(?:{bench}))(?:{pattern})", out, variables=variables)
+
+        # What is not timed runs side by side, on one thread each.
+        test, untimed = partial(python, "pytest", "-q", OMP_NUM_THREADS="1"), {}
+        if tests:
+            untimed["parity tests"] = partial(test, "tests/test_device_parity.py")
+            for part in (f"{index}/{jobs}" for index in range(jobs)):
+                untimed[f"claims {part}"] = partial(test, "tests/test_device_claims.py", PARITY_PART=part)
+        for suites in ("kernels", "networks", "flows|evolution"):
+            untimed[f"memory and error of {suites}"] = partial(asv, rf"({suites})\..*track_", OMP_NUM_THREADS="1")
+        with ThreadPoolExecutor(jobs) as pool:
+            statuses |= zip(untimed, pool.map(operator.call, untimed.values()), strict=True)
+
+        statuses["timings"] = asv(r".*\.time_")
+        if tests:
+            file = out.with_name("peer-results") / f"{machine(device)['machine']}-{commit[:8]}.json"
+            more = ["--peer-python", str(peer_python.absolute())] if peer_python else []
+            statuses["peers"] = python("benchmarks.peers", "--device", device, "--out", str(file), *more)
+    print(f"Finished in {time.perf_counter() - start:.0f} s.")
     print(", ".join(f"{name} {'FAILED' if status else 'passed'}" for name, status in statuses.items()))
     raise typer.Exit(int(any(statuses.values())))
 
