@@ -10,6 +10,7 @@ from torch import Tensor
 
 import rntk_verify as rv
 from rntk_verify import Evidence, ResidualNetwork, Subject, bounded, by_profile, cases, claim, premise, rate
+from rntk_verify.precision import working_dtype
 from rntk_verify.verify.strategies import BranchScale, Depth, Dim, Replicates, branch_scales, depths, dims, points
 
 from . import faults
@@ -19,7 +20,9 @@ MARGIN = 0.05
 
 
 def new_network(subject: Subject, rng: np.random.Generator, *sizes: float) -> ResidualNetwork:
-    return subject.network(*sizes, mirrored=False, seed=rv.new_seed(rng), device=subject.device).requires_grad_(False)
+    dtype = working_dtype(torch.zeros(0, dtype=torch.float32, device=subject.device))
+    net = subject.network(*sizes, mirrored=False, seed=rv.new_seed(rng), dtype=dtype, device=subject.device)
+    return net.requires_grad_(False)
 
 
 @claim("layer-norms", source="[RN] Lemmas 7.5, 7.8, 7.9", examples=2, fault=faults.growing_embedding)

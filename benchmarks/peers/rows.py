@@ -57,7 +57,7 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder:
             source, target = Path(folder, "in.npz"), Path(folder, "out.npz")
             np.savez(source, **{name: np.asarray(value) for name, value in inputs.items()})
-            command = [self.peer_python, "-m", "benchmarks.peers.neural_tangents_side", job, source, target]
+            command = [self.peer_python, "-E", "-m", "benchmarks.peers.neural_tangents_side", job, source, target]
             run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
             if run.returncode:
                 raise RuntimeError(f"neural-tangents failed:\n{run.stderr[-2000:]}")
