@@ -1,13 +1,15 @@
 """`python -m benchmarks.peers`: print the speed table. Exits with 1 if the two sides of a row disagree."""
 
 import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from benchmarks.peers.rows import GROUPS, Bench, Row
+from benchmarks.peers.rows import GROUPS, Bench, Row, measure
 
 
 def markdown(row: Row) -> str:
@@ -31,9 +33,11 @@ def main(
     print("| work | peer | ours, ms | peer, ms | ratio | target | largest difference |\n|---|---|--:|--:|--:|--:|--:|")
     rows = []
     for group in groups:
-        for row in group(Bench(device, peer_python and peer_python.absolute())):
-            rows.append(row)
-            print(markdown(row), flush=True)
+        # A process for each, since what ran before changes how fast the allocator is, for some peers by half.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            found = process.submit(measure, group, Bench(device, peer_python and peer_python.absolute())).result()
+        rows += found
+        print(*map(markdown, found), sep="\n", end="\n" * bool(found), flush=True)
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(json.dumps([asdict(row) for row in rows], indent=1) + "\n")

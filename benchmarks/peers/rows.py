@@ -120,16 +120,22 @@ def kernel_flow(bench: Bench) -> Iterator[Row]:
 
 
 def network_flow(bench: Bench) -> Iterator[Row]:
-    """The difference is relative, in L² over the test points. Descent is timed once: it takes half a minute."""
-    *problem, eigenvalues = network_training(16, 512)
-    net, x, y, x_new = (part.to(bench.device, torch.float32) for part in problem)
-    t, steps = 14 * 16 / eigenvalues[0].item(), math.ceil(14 * eigenvalues[-1] / eigenvalues[0])
-    ours = bench.timed(lambda: rv.NetworkFlow(net, x, y).predict(x_new, t))
-    plain.descent(net, x, y, 1, steps=20)
-    theirs = bench.timed(lambda: plain.descent(net, x, y, t, steps)(x_new), budget=0, least=1, warm=True)
-    difference = ((ours.value - theirs.value).norm() / theirs.value.norm()).item()
-    work = "network flow to t = 14n/λ_0, n = 16, m = 512, L = 2, float32"
-    yield Row(work, f"{steps} steps of descent", ours.seconds, theirs.seconds, 40, difference, 0.03)
+    """Four random problems, each at the loosest tolerance that comes within 3% in L² over the test points.
+
+    Descent is timed once, since it takes many seconds.
+    """
+    for seed in range(4):
+        *problem, eigenvalues = network_training(16, 512, seed)
+        net, x, y, x_new = (part.to(bench.device, torch.float32) for part in problem)
+        t, steps = 14 * 16 / eigenvalues[0].item(), math.ceil(14 * eigenvalues[-1] / eigenvalues[0])
+        plain.descent(net, x, y, 1, steps=20)
+        theirs = bench.timed(lambda: plain.descent(net, x, y, t, steps)(x_new), budget=0, least=1, warm=True)
+        for tolerance in (0.01, 0.003, 0.001, 0.0005):
+            ours = bench.timed(lambda: rv.NetworkFlow(net, x, y, tolerance=tolerance).predict(x_new, t), budget=0)
+            if (difference := ((ours.value - theirs.value).norm() / theirs.value.norm()).item()) <= 0.03:
+                break
+        work = f"network flow to t = 14n/λ_0, n = 16, m = 512, L = 2, float32: problem {seed}, tolerance {tolerance}"
+        yield Row(work, f"{steps} steps of descent", ours.seconds, theirs.seconds, 40, difference, 0.03)
 
 
 def evolution(bench: Bench) -> Iterator[Row]:
@@ -171,6 +177,10 @@ def compiled_gram(bench: Bench) -> Iterator[Row]:
         yield compare(
             work, "jax.jit", ours, theirs._replace(value=torch.tensor(np.array(theirs.value[:256]))), None, 1e-3
         )
+
+
+def measure(group: Callable[[Bench], Iterator[Row]], bench: Bench) -> list[Row]:
+    return list(group(bench))
 
 
 GROUPS = [gram, compiled_gram, tangent_kernel, kernel_draw, kernel_flow, network_flow, paths, evolution]

@@ -20,15 +20,19 @@ def path_problem(members: int, size: int, scale: float = 1.0) -> tuple[Tensor, T
     return torch.linalg.qr(normal(members, size, size, seed=1)).Q.contiguous(), q, n
 
 
-def regression(count: int, dim: int = 3, depth: int = 5) -> tuple[rv.ResidualNTK, Tensor, Tensor, Tensor]:
+def regression(
+    count: int, dim: int = 3, depth: int = 5, seed: int = 0
+) -> tuple[rv.ResidualNTK, Tensor, Tensor, Tensor]:
     """A kernel, uniform points, noisy labels, and up to 2000 test points."""
-    kernel, x = rv.ResidualNTK(depth), rv.sample_sphere(count, dim)
-    y = rv.add_noise(rv.rkhs_target(kernel, dim)(x), 0.5)
+    kernel, x = rv.ResidualNTK(depth), rv.sample_sphere(count, dim, seed=seed)
+    y = rv.add_noise(rv.rkhs_target(kernel, dim)(x), 0.5, seed=seed)
     return kernel, x, y, rv.sample_sphere(min(max(count, 200), 2000), dim, seed=9)
 
 
-def network_training(count: int, width: int) -> tuple[rv.ResidualNetwork, Tensor, Tensor, Tensor, Tensor]:
+def network_training(
+    count: int, width: int, seed: int = 0
+) -> tuple[rv.ResidualNetwork, Tensor, Tensor, Tensor, Tensor]:
     """A network of depth 2, points, labels of RKHS norm 4.4, test points, and the limit kernel's eigenvalues."""
-    kernel, x, y, x_new = regression(count, depth=2)
+    kernel, x, y, x_new = regression(count, depth=2, seed=seed)
     y = 4.4 * y / (y @ torch.linalg.solve(kernel(x), y)).sqrt()
-    return rv.ResidualNetwork(3, width, 2), x, y, x_new, torch.linalg.eigvalsh(kernel(x))
+    return rv.ResidualNetwork(3, width, 2, seed=seed), x, y, x_new, torch.linalg.eigvalsh(kernel(x))

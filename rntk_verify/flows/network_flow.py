@@ -68,12 +68,11 @@ class FlowState:
     def after(self, span: float) -> "FlowState":
         """θ − Jᵀ·g(K_t)·(f − y), which is exact for the linearised network. Jᵀ acts through rank-one factors."""
         pull = self.pull(span).to(self.flow.x.dtype).view(len(self.flow.x), -1).T
-        weights = [
-            torch.addmm(weight, (left * pull[..., None]).sum(dim=0).T, right, alpha=-scale)
-            for weight, (scale, left, right) in zip(
-                self.network.parameters(), self._linearisation[1][::-1], strict=True
-            )
-        ]
+        now = list(self.network.parameters())
+        weights = allocate((len(now), *now[0].shape), now[0]).unbind()
+        for weight, out, (scale, left, right) in zip(now, weights, self._linearisation[1][::-1], strict=True):
+            pulled = left * pull[..., None]
+            torch.addmm(weight, (pulled[0] if len(pulled) == 1 else pulled.sum(dim=0)).T, right, alpha=-scale, out=out)
         return FlowState(self.flow, self.time + span, self.network.with_weights(weights))
 
 
@@ -138,7 +137,7 @@ class NetworkFlow:
         # f is a difference of terms of size 1, whatever the labels.
         rounding = 8 * epsilon(self.x) * (self.y.norm() + state.kernel.trace().sqrt()).item()
         fastest = len(self.x) / max([*state.eigensystem.values.tolist(), 1e-300])
-        span, travelled = fastest / 4, 0.0
+        span, travelled, growth = fastest / 4, 0.0, 4.0
         for _ in range(MAX_STEPS):
             if (state.eigensystem.vectors.T @ state.residual.flatten()).norm() <= rounding:
                 yield state.after(math.inf)
@@ -149,7 +148,9 @@ class NetworkFlow:
             # A ReLU can sit on its kink and flip at every step. Shorter steps do not cure that, so they have a floor.
             shortest = 5 * self.tolerance * (state.time + fastest)
             accepted = error <= allowed or (span <= 1.1 * shortest and trial.residual.norm() < state.residual.norm())
-            span = min(span * min(4, max(0.2, 0.8 * math.sqrt(allowed / max(error, 1e-300)))), 1e250)
+            # After a rejection the steps grow warily, or every few would be rejected again.
+            growth = min(4, 1.15 * growth) if accepted else 1
+            span = min(span * min(growth, max(0.2, 0.8 * math.sqrt(allowed / max(error, 1e-300)))), 1e250)
             if accepted:
                 span, travelled = max(span, shortest), travelled + length
                 yield (state := trial)
