@@ -70,7 +70,7 @@ def risks(case: Regression, counts: list[int], times: list[float]) -> np.ndarray
     target = rv.rkhs_target(kernel := kernel_of(case), case["dim"], seed=new_seed(case["rng"]))
 
     def risk(count: int, t: float) -> float:
-        # On the circle, one sample in a hundred has two points too close for float64. It is drawn again.
+        # On the circle, a rare sample has two points too close for float64. It is drawn again.
         with contextlib.suppress(ArithmeticError):
             return rv.excess_risk(new_flow(case, kernel, count), target, t, case["noise"]).expected.item()
         return rv.excess_risk(new_flow(case, kernel, count), target, t, case["noise"]).expected.item()

@@ -86,9 +86,9 @@ def test_flow_is_orthogonal_and_isospectral(
     else:
         yield unmet("rise of the trace", "the steps are too long; more steps would settle it")
 
-    # At unit speed, 16 steps are already in the asymptotic range.
-    counts = [16, 32, 64, 128]
-    paths = torch.stack([subject.path(w0, q / max(1, speed), n, count)[:: count // 16] for count in counts])
+    # At unit speed, 32 steps are in the asymptotic range.
+    counts = [32, 64, 128, 256]
+    paths = torch.stack([subject.path(w0, q / max(1, speed), n, count)[:: count // 32] for count in counts])
     errors = paths.diff(dim=0).flatten(2).norm(dim=2).amax(dim=1)
     rounding = 2 * hidden * path_rounding(hidden, counts[-1])
     if errors.min() < 1000 * rounding:
