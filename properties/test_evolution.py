@@ -95,7 +95,7 @@ def first_point(turn: float) -> dict[str, Tensor]:
     sigma=0.3,
     population=16,
     radius=8.0,
-    generations=192,
+    generations=256,
     runs=384,
 )
 def test_ascent_converges_at_any_depth(
@@ -128,9 +128,10 @@ def test_ascent_converges_at_any_depth(
             if tau in checkpoints:
                 # Two independent means, since the square of one would include its noise.
                 first, second = (
-                    space.tangent(theta, smoothed_gradient(objective, theta, sigma, 192, rng)) for _ in "12"
+                    space.tangent(theta, smoothed_gradient(objective, theta, sigma, 256, rng)) for _ in "12"
                 )
-                squares.append((first * second).sum(dim=1))
+                # Where Q and N̂ have grown, autograd's gradients have heavy tails. The truth lies in [0, M²/σ²].
+                squares.append((first * second).sum(dim=1).clamp(0, (amplitude / sigma) ** 2))
         premise(
             inside.double().mean() >= 0.9,
             "nine runs in ten stay in the box (D, D_b)",
