@@ -40,7 +40,9 @@ def main(
             return subprocess.call([sys.executable, "-m", *arguments], cwd=tree, env=environment)
 
         def asv(pattern: str, **variables: str) -> int:
-            return run_asv(tree, commit, device, rf"^(?=.*(?:{bench}))(?:{pattern})", out, variables=variables)
+            status = run_asv(tree, commit, device, rf"^(?=.*(?:{bench}))(?:{pattern})", out, variables=variables)
+            # asv exits with 1 when nothing is selected, which --bench may well cause here, and with 2 on a failure.
+            return 0 if status == 1 and bench != "." else status
 
         # What is not timed runs side by side, on one thread each.
         test, untimed = partial(python, "pytest", "-q", OMP_NUM_THREADS="1"), {}
