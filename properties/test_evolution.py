@@ -113,7 +113,7 @@ def test_ascent_converges_at_any_depth(
 
     The constant does not grow with the depth $N$. And $F$ rises: descent would have the same rate.
     """
-    depths = 3, 12
+    depths = 2, 16
     checkpoints, groups, levels = [generations // 6, generations], 24, []
     for steps in depths:
         policy = rv.ODEtoODE(1, 2, 1, steps, seed=0)

@@ -70,7 +70,7 @@ def convergence(case: Wide) -> Iterator[Evidence]:
     accepts="model",
     fault=faults.misscaled_output,
 )
-@cases(**WIDE_NETWORKS)
+@cases(**WIDE_NETWORKS | {"replicates": 64})
 def test_tangent_kernel_tends_to_the_limit(**case: Unpack[Wide]) -> Iterator[Evidence]:
     """$max |r^m_0(x, x′) − r(x, x′)| = O(m^{−1/5})$ over fixed points. The real exponent is $−1/2$."""
     yield from model_convergence(case) if case["subject"].own_model else convergence(case)
