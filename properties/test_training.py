@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -13,8 +13,10 @@ from . import faults
 from .common import EPS
 from .training import REGIME, Problem, Regime, require_lazy, shared_runs
 
+SHARED: dict[str, Any] = {"examples": 1, "stream": "training", "accepts": "model"}  # one set of runs for three claims
 
-@claim("residual-decay", source="[RN] Lemma 7.17", examples=3, fault=faults.slow_clock)
+
+@claim("residual-decay", source="[RN] Lemma 7.17", examples=3, accepts="model", fault=faults.slow_clock)
 @cases(**REGIME | {"max_width": 256, "replicates": 6})
 def test_residual_decays_exponentially(**regime: Unpack[Regime]) -> Iterator[Evidence]:
     """$‖f_t(X) − y‖² ≤ exp(−λ_0 t/n) ‖y‖²$ while $λ_min(K_t) ≥ λ_0/2$. Past $t = 20 n/λ_0$ the residual is rounding."""
@@ -39,7 +41,7 @@ def test_residual_decays_exponentially(**regime: Unpack[Regime]) -> Iterator[Evi
     yield observed("λ_0 over the least λ_min(K_t)", 1 / laziness.min())
 
 
-@claim("lazy-weights", source="[RN] Lemmas 7.18, 7.19", examples=1, stream="training", fault=faults.weight_decay)
+@claim("lazy-weights", source="[RN] Lemmas 7.18, 7.19", **SHARED, fault=faults.weight_decay)
 @cases(**REGIME)
 def test_weights_barely_move(**regime: Unpack[Regime]) -> Iterator[Evidence]:
     """$sup_t ‖W_t − W_0‖_F = O(n ‖y‖/λ_0)$, and so for $V$: it does not grow with the width at all."""
@@ -51,7 +53,7 @@ def test_weights_barely_move(**regime: Unpack[Regime]) -> Iterator[Evidence]:
     yield from runs.regime
 
 
-@claim("kernel-gap-training", source="[RN] Prop. 3.2", examples=1, stream="training", fault=faults.capped_width)
+@claim("kernel-gap-training", source="[RN] Prop. 3.2", **SHARED, fault=faults.capped_width)
 @cases(**REGIME)
 def test_kernel_stays_near_its_limit(**regime: Unpack[Regime]) -> Iterator[Evidence]:
     """$sup_t sup_{x, x′} |r^m_t(x, x′) − r(x, x′)| = O(m^{−1/12} √(log m))$.
@@ -65,7 +67,7 @@ def test_kernel_stays_near_its_limit(**regime: Unpack[Regime]) -> Iterator[Evide
     yield from runs.regime
 
 
-@claim("risk-gap", source="[RN] Thm 3.1", examples=1, stream="training", fault=faults.capped_width)
+@claim("risk-gap", source="[RN] Thm 3.1", **SHARED, fault=faults.capped_width)
 @cases(**REGIME)
 def test_risk_stays_near_the_kernel_flows(**regime: Unpack[Regime]) -> Iterator[Evidence]:
     """$sup_t |E(f^m_t) − E(f^{NTK}_t)|$ shrinks with the width.

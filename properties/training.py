@@ -5,10 +5,10 @@ well-separated points with small labels, and the proofs' premise λ_min(K_t) ≥
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Annotated, NamedTuple, TypedDict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 import numpy as np
 import torch
@@ -17,9 +17,9 @@ from torch import Tensor
 
 import rntk_verify as rv
 from rntk_verify import Evidence, Range, Subject, by_profile, observed, premise
-from rntk_verify.verify.claims import call_with
 from rntk_verify.verify.strategies import BranchScale, Depth, Dim, branch_scales, dims
 
+KernelFunction = Callable[..., Tensor]
 TOLERANCE = 0.01
 REGIME = {
     "depth": by_profile(2, st.integers(2, 3), st.integers(2, 5)),
@@ -61,10 +61,12 @@ class Problem:
 
     @classmethod
     def of(cls, regime: Regime) -> "Problem":
-        return call_with(cls, {**regime, "seed": rv.new_seed(regime["rng"])})
+        given: dict[str, Any] = {**regime, "seed": rv.new_seed(regime["rng"])}
+        return cls(**{field.name: given[field.name] for field in fields(cls)})
 
     def __post_init__(self) -> None:
         premise(self.depth >= 2, "L ≥ 2")
+        premise(self.lambda_0 > 1e-6 * self.gram.trace(), "λ_0 stands above float32's rounding", "try fewer points")
 
     @property
     def kernel(self) -> rv.Kernel:
@@ -79,13 +81,26 @@ class Problem:
         x = rv.separated_points(self.count, self.dim, seed=self.seed).to(self.subject.device)
         return x, rv.add_noise(self.target(x), self.noise, seed=self.seed)
 
+    @cached_property
+    def gram(self) -> Tensor:
+        return self.limit(self.max_width, self.seed)(self.data[0])
+
     @property
     def lambda_0(self) -> float:
-        return torch.linalg.eigvalsh(self.kernel(self.data[0]))[0].item()
+        return torch.linalg.eigvalsh(self.gram)[0].item()
+
+    def limit(self, width: int, seed: int) -> KernelFunction:
+        """What a network's tangent kernel is held against. For a model without a kernel: another, twice as wide."""
+        if self.subject.own_model and not self.subject.own_kernel:
+            return self.network(2 * width, seed + 1).tangent_kernel
+        return self.kernel
+
+    def network(self, width: int, seed: int, dtype: torch.dtype = torch.float32) -> rv.ResidualNetwork:
+        sizes = self.dim, width, self.depth, self.branch_scale
+        return self.subject.network(*sizes, seed=seed, dtype=dtype, device=self.subject.device)
 
     def train(self, width: int, seed: int, dtype: torch.dtype = torch.float32) -> Iterator[rv.FlowState]:
-        (x, y), sizes = self.data, (self.dim, width, self.depth, self.branch_scale)
-        net = self.subject.network(*sizes, seed=seed, dtype=dtype, device=self.subject.device)
+        (x, y), net = self.data, self.network(width, seed, dtype)
         return self.subject.network_flow(net, x.to(dtype), y, tolerance=TOLERANCE).steps()
 
 
@@ -122,8 +137,8 @@ def shared_runs(problem: Problem) -> Runs:
     rng, columns, outside = np.random.default_rng(problem.seed), [], 0.0
     # Narrow networks are noisy and cheap, so a replicate averages several.
     groups = {problem.max_width // 16: 3, problem.max_width // 4: 1, problem.max_width: 1}
-    x, y = problem.data
-    needed = (y @ torch.linalg.solve(problem.kernel(x), y)).sqrt().item()  # how far the weights must move to fit y
+    y = problem.data[1]
+    needed = (y @ torch.linalg.solve(problem.gram, y)).sqrt().item()  # how far the weights must move to fit y
     premise(
         needed <= min(groups) ** (1 / 4) / 2,
         "the labels' RKHS norm is at most m^(1/4)/2",
@@ -143,8 +158,9 @@ def shared_runs(problem: Problem) -> Runs:
     return Runs(list(groups), dict(zip(Summary._fields, np.moveaxis(kept, -1, 0), strict=True)), regime)
 
 
+@torch.no_grad()
 def _summarise(problem: Problem, width: int, seed: int) -> Summary:
-    (x, y), lambda_0, kernel = problem.data, problem.lambda_0, problem.kernel
+    (x, y), lambda_0, kernel = problem.data, problem.lambda_0, problem.limit(width, seed)
     probes = rv.separated_points(48, problem.dim, seed=seed).to(x)
     limit, truth, gram = problem.subject.kernel_flow(kernel, x, y), problem.target(probes), kernel(probes)
     rows, seen, least = [], None, math.inf
@@ -166,7 +182,7 @@ def _summarise(problem: Problem, width: int, seed: int) -> Summary:
     return Summary(least, movement, max(kernel_gap, _climb(state.network, kernel, pair, seed)), risk_gap, distance)
 
 
-def _climb(net: rv.ResidualNetwork, kernel: rv.Kernel, pair: Tensor, seed: int) -> float:
+def _climb(net: rv.ResidualNetwork, kernel: KernelFunction, pair: Tensor, seed: int) -> float:
     """A larger gap near the worst pair of the probes, by random search in shrinking neighbourhoods."""
     for index, radius in enumerate((0.25, 0.08)):
         steps = radius * rv.sample_sphere(14, pair.shape[1], seed=seed + index).to(pair)

@@ -81,9 +81,11 @@ def require_integer(value: Any, name: str, least: int = 1, most: float = math.in
     return int(value)
 
 
-def require_positive(value: Any, name: str, *, or_zero: bool = False) -> float:
+def require_positive(value: Any, name: str, *, or_zero: bool = False, most: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not (0 < float(value) < math.inf or (or_zero and value == 0)):
         raise ValueError(f"{name} must be finite and {'not negative' if or_zero else 'positive'}, got {value}")
+    if float(value) > most:
+        raise ValueError(f"{name} must be at most {most:g}, got {value}")
     return float(value)

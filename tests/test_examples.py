@@ -15,6 +15,7 @@ from .test_cli import verdicts
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SMOOTHNESS = "positive-definite", "holder", "lipschitz", "eigenvalue-decay"
+WIDTH = "kernel-gap-init", "residual-decay", "lazy-weights", "kernel-gap-training", "risk-gap"
 
 
 @pytest.fixture(autouse=True)
@@ -61,12 +62,16 @@ def test_rounding_of_the_inner_product_widens_the_tolerance():
     assert -len(x) * kernel.gram_error < torch.linalg.eigvalsh(kernel(x))[0] < -1e-9
 
 
-@pytest.mark.parametrize(
-    ("kernel", "verdict"), [("my_mlp:ntk", "supported"), (None, "supported"), ("my_kernels:laplace", "refuted")]
-)
-def test_mlp_against_a_kernel(kernel, verdict, cli, out):
-    cli("check", "kernel-gap-init", "--model", "my_mlp:mlp", *(["--kernel", kernel] if kernel else []))
-    assert verdicts(out) == {"kernel-gap-init": verdict}
+@pytest.mark.parametrize("kernel", [["--kernel", "my_mlp:ntk"], []], ids=["against its kernel", "against itself"])
+def test_mlp_gets_every_width_claim_supported(kernel, cli, out):
+    assert cli("check", *(WIDTH if kernel else ()), "--model", "my_mlp:mlp", *kernel).returncode == 0
+    assert verdicts(out) == dict.fromkeys(WIDTH, "supported")
+
+
+def test_mlp_is_refuted_against_another_kernel(cli, out):
+    gaps = "kernel-gap-init", "kernel-gap-training"
+    cli("check", *gaps, "--model", "my_mlp:mlp", "--kernel", "my_kernels:laplace", "--set", "count=4")
+    assert verdicts(out) == dict.fromkeys(gaps, "refuted")
 
 
 def test_new_claims_run_from_the_command_line_and_from_pytest(cli, out, tmp_path):

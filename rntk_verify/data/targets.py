@@ -64,10 +64,7 @@ def corrupt_labels(labels: Array, probability: float, classes: int = 8, *, seed:
     values, classes = as_tensor(labels, "labels"), require_integer(classes, "classes")
     if not ((values >= 0) & (values < classes) & (values == values.round())).all():
         raise ValueError(f"labels must be integers from 0 to {classes - 1}")
-    if require_positive(probability, "probability", or_zero=True) > 1:
-        raise ValueError(f"probability must be at most 1, got {probability}")
+    probability = require_positive(probability, "probability", or_zero=True, most=1)
     rng, shape = stream(seed, "corruption"), tuple(values.shape)
-    chosen, replacements = (
-        torch.as_tensor(a).to(values.device) for a in (rng.random(shape), rng.integers(classes, size=shape))
-    )
-    return torch.where(chosen < probability, replacements, values.long())
+    chosen = torch.as_tensor(rng.random(shape) < probability, device=values.device)
+    return torch.where(chosen, torch.as_tensor(rng.integers(classes, size=shape), device=values.device), values.long())

@@ -1,46 +1,47 @@
-"""Gradient flow of the finite network, by an exponential integrator."""
+"""Gradient flow of a finite network, by an exponential integrator."""
 
 import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Generic, TypeVar, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from rntk_verify.flows.linearisation import Dense, Factorised, Linearisation
 from rntk_verify.flows.spectral import Eigensystem, Noise, as_times
 from rntk_verify.inputs import Array, as_labelled, as_rows, require_finite, require_positive
-from rntk_verify.kernels.tangent import Factors, gram_of_gradients
 from rntk_verify.memory import allocate, require_memory
 from rntk_verify.networks.residual import ResidualNetwork
 from rntk_verify.precision import epsilon, working_dtype
 
 MAX_STEPS = 20_000
+Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass(frozen=True, eq=False)
-class FlowState:
+class FlowState(Generic[Network]):
     """The network at one time. What it implies on the training data is computed when asked for."""
 
-    flow: "NetworkFlow"
+    flow: "NetworkFlow[Network]"
     time: float
-    network: ResidualNetwork
+    network: Network
 
     @cached_property
-    def _linearisation(self) -> tuple[Tensor, list[Factors]]:
-        passes = self.network.passes(self.flow.x)
-        return self.network.read_out(passes), list(self.network.gradients(passes))
+    def linearisation(self) -> Linearisation:
+        return self.flow.linearise(self.network, self.flow.x)
 
     @cached_property
     def residual(self) -> Tensor:
         """f_t(X) − y."""
-        return self._linearisation[0].double().view(self.flow.y.shape) - self.flow.y
+        return self.linearisation.outputs.double().view(self.flow.y.shape) - self.flow.y
 
     @cached_property
     def kernel(self) -> Tensor:
         """K_t. With k outputs it has n·k rows, in the order of `residual.flatten()`."""
-        return gram_of_gradients(self._linearisation[1]).view(self.flow.y.numel(), -1).double()
+        return self.linearisation.kernel().double()
 
     @cached_property
     def eigensystem(self) -> Eigensystem:
@@ -58,27 +59,22 @@ class FlowState:
     def movement(self) -> Tensor:
         """‖M_t − M_0‖_F for each weight matrix, in the order of `parameters()`."""
         pairs = zip(self.network.parameters(), self.flow.start.parameters(), strict=True)
-        return torch.stack([torch.dist(now, first) for now, first in pairs])
+        return torch.stack([torch.dist(now.detach(), first.detach()) for now, first in pairs])
 
     def pull(self, span: float) -> Tensor:
         """g(K_t)·(f − y) for a step of `span`."""
         spans = torch.tensor([span / len(self.flow.x)], dtype=torch.float64)
         return self.eigensystem.solve(self.residual.reshape(-1, 1), spans).flatten()
 
-    def after(self, span: float) -> "FlowState":
-        """θ − Jᵀ·g(K_t)·(f − y), which is exact for the linearised network. Jᵀ acts through rank-one factors."""
-        pull = self.pull(span).to(self.flow.x.dtype).view(len(self.flow.x), -1).T
-        now = list(self.network.parameters())
-        weights = allocate((len(now), *now[0].shape), now[0]).unbind()
-        for weight, out, (scale, left, right) in zip(now, weights, self._linearisation[1][::-1], strict=True):
-            pulled = left * pull[..., None]
-            torch.addmm(weight, (pulled[0] if len(pulled) == 1 else pulled.sum(dim=0)).T, right, alpha=-scale, out=out)
-        return FlowState(self.flow, self.time + span, self.network.with_weights(weights))
+    def after(self, span: float) -> "FlowState[Network]":
+        """θ − Jᵀ·g(K_t)·(f − y), which is exact for the linearised network."""
+        return FlowState(self.flow, self.time + span, self.linearisation.moved(self.pull(span).to(self.flow.x.dtype)))
 
 
-class NetworkFlow:
+class NetworkFlow(Generic[Network]):
     """θ′ = −Jᵀ·(f(X) − y)/n: eq. 6 of Lai et al., from `net` as it is now. `net` itself is left unchanged.
 
+    `net` is a `ResidualNetwork`, or any module with one output, which runs in eval mode and has its Jacobian formed.
     The flow is stiff, so each step solves the linearised flow exactly, and steps grow as far as the change in
     the kernel allows. `tolerance` bounds each step's error, relative to how far the weights have moved.
     The steps do not depend on the times that are asked for. Results carry no gradient.
@@ -88,35 +84,40 @@ class NetworkFlow:
     True
     """
 
-    def __init__(self, net: ResidualNetwork, x: Array, y: Array, *, tolerance: float = 1e-3) -> None:
-        if not isinstance(net, ResidualNetwork):
-            raise TypeError(f"net must be a ResidualNetwork, got {type(net).__name__}")
-        x, self.y = as_labelled(as_rows(x, "x", net.dim), y)
-        if self.y[0].numel() != (net.outputs or 1):
-            raise ValueError(f"y must have the network's {net.outputs or 1} outputs, got shape {tuple(self.y.shape)}")
-        self.x, self.tolerance = x.to(working_dtype(x)), require_positive(tolerance, "tolerance")
-        if tolerance > 0.1:
-            raise ValueError(f"tolerance must be at most 0.1, got {tolerance}")
-        factors = 2 * len(net.blocks) * net.width * (len(x) + self.y.numel())
-        count = 4 * (sum(weight.numel() for weight in net.parameters()) + factors) + 16 * self.y.numel() ** 2
-        require_memory(count * self.x.element_size(), x.device, f"a flow on {len(x)} points at width {net.width}")
-        self.start = copy.deepcopy(net).to(self.x).requires_grad_(False)
-        self._walk: Iterator[FlowState] = iter(())
-        self._bracket: list[FlowState] = []
+    def __init__(self, net: Network, x: Array, y: Array, *, tolerance: float = 1e-3) -> None:
+        ours = isinstance(net, ResidualNetwork)
+        self.linearise = cast(Any, Factorised if ours else Dense)
+        x, self.y = as_labelled(as_rows(x, "x", net.dim if isinstance(net, ResidualNetwork) else None), y)
+        outputs = (net.outputs if ours else None) or 1
+        if self.y[0].numel() != outputs:
+            raise ValueError(f"y must have the network's {outputs} outputs, got shape {tuple(self.y.shape)}")
+        self.x, self.tolerance = x.to(working_dtype(x)), require_positive(tolerance, "tolerance", most=0.1)
+        state = self.linearise.entries(net, len(x)) + sum(weight.numel() for weight in net.parameters())
+        size = (4 * state + 16 * self.y.numel() ** 2) * self.x.element_size()
+        require_memory(size, x.device, f"this network's flow on {len(x)} points")
+        self.start = copy.deepcopy(net).to(self.x).eval()
+        if ours:
+            self.start.requires_grad_(False)
+        self._walk: Iterator[FlowState[Network]] = iter(())
+        self._bracket: list[FlowState[Network]] = []
 
+    @torch.no_grad()
     def predict(self, x_new: Array, t: Array) -> Tensor:
         """f_t at the rows of `x_new`. A sequence of times adds a leading axis."""
-        points, times = as_rows(x_new, "x_new", self.start.dim), as_times(t)
+        points, times = as_rows(x_new, "x_new", self.x.shape[1]), as_times(t)
         shape = len(points), *self.y.shape[1:]
         what = f"predicting {len(points)} points at {times.numel()} times"
         values = allocate((times.numel(), *shape), require_finite(points, "x_new"), what)
+        rows = points if self.linearise is Factorised else points.to(self.x)  # Ours follows its input's dtype.
         for index in times.flatten().argsort().tolist():
-            values[index] = self.state(times.flatten()[index].item()).network(points.detach()).view(shape)
+            values[index] = self.state(times.flatten()[index].item()).network(rows).view(shape)
         return values.view(*times.shape, *shape)
 
-    def state(self, t: float) -> FlowState:
+    def state(self, t: float) -> FlowState[Network]:
         """The state at time `t`. Calls with rising times continue one integration."""
-        t = as_times(t).item()
+        if (times := as_times(t)).numel() != 1:
+            raise ValueError(f"t must be one time, got {times.numel()}")
+        t = times.item()
         if not self._bracket or t < self._bracket[0].time:
             self._walk = self.steps()
             self._bracket = [next(self._walk)]
@@ -131,11 +132,10 @@ class NetworkFlow:
             return after
         return before.after(t - before.time)
 
-    def steps(self) -> Iterator[FlowState]:
+    def steps(self) -> Iterator[FlowState[Network]]:
         """The state after each step, from t = 0 until the residual is rounding, and then that of t = ∞."""
         yield (state := FlowState(self, 0.0, self.start))
-        # f is a difference of terms of size 1, whatever the labels.
-        rounding = 8 * epsilon(self.x) * (self.y.norm() + state.kernel.trace().sqrt()).item()
+        rounding = 8 * epsilon(self.x) * (self.y.norm() + state.linearisation.size()).item()
         fastest = len(self.x) / max([*state.eigensystem.values.tolist(), 1e-300])
         span, travelled, growth = fastest / 4, 0.0, 4.0
         for _ in range(MAX_STEPS):

@@ -1,10 +1,13 @@
-"""The tangent kernel of any torch module."""
+"""The Jacobian and the tangent kernel of any torch module."""
+
+import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rntk_verify.inputs import Array, as_rows, promote, require_finite, require_positive
-from rntk_verify.memory import require_memory
+from rntk_verify.memory import allocate, require_memory
 
 
 def tangent_kernel(model: nn.Module, x: Array, y: Array | None = None, *, memory: float = 1e9) -> Tensor:
@@ -16,36 +19,68 @@ def tangent_kernel(model: nn.Module, x: Array, y: Array | None = None, *, memory
     >>> tangent_kernel(nn.utils.skip_init(nn.Linear, 2, 1), [[1.0, 0.0], [0.0, 2.0]]).tolist()
     [[2.0, 1.0], [1.0, 5.0]]
     """
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if not parameters:
-        raise ValueError("the model has no parameters that require a gradient")
+    weights = trained_weights(model)
     x = require_finite(as_rows(x, "x"), "x")
     x, other = promote(x=x, y=x if y is None else require_finite(as_rows(y, "y", x.shape[1]), "y"))
-    count, like = sum(parameter.numel() for parameter in parameters), parameters[0]
-    row_bytes = count * like.element_size()
+    row_bytes = sum(weight.nbytes for weight in weights)
     chunk = int(require_positive(memory, "memory") / row_bytes - 2) // 2
     if chunk < 1:
         raise MemoryError(f"this model's gradients need memory={4 * row_bytes} bytes at least")
     size = 2 * min(chunk, max(len(x), len(other))) * row_bytes + 16 * len(x) * len(other)
-    require_memory(size, like.device, f"a {len(x)}×{len(other)} tangent kernel")
+    require_memory(size, weights[0].device, f"a {len(x)}×{len(other)} tangent kernel")
 
-    @torch.enable_grad()
-    def jacobian(rows: Tensor) -> Tensor:
-        out = like.new_empty(len(rows), count)
-        for row, target in zip(rows.detach().to(like), out, strict=True):
-            if (value := model(row[None])).numel() != 1:
-                raise ValueError(f"the model must give one output for each row, got shape {tuple(value.shape)}")
-            gradients = torch.autograd.grad(value.sum(), parameters, materialize_grads=True)
-            torch.cat([gradient.flatten() for gradient in gradients], out=target)
-        return out
-
-    gram = like.new_zeros(len(x), len(other))
+    gram = weights[0].new_zeros(len(x), len(other))
     for top in range(0, len(x), chunk):
-        upper = jacobian(x[top : top + chunk])
+        upper = jacobian(model, x[top : top + chunk])[1]
         for left in range(top if y is None else 0, len(other), chunk):
-            same = y is None and left == top
-            gram[top : top + chunk, left : left + chunk] = (
-                upper @ (upper if same else jacobian(other[left : left + chunk])).T
-            )
+            lower = upper if y is None and left == top else jacobian(model, other[left : left + chunk])[1]
+            gram[top : top + chunk, left : left + chunk] = upper @ lower.T
+            del lower
         del upper
     return (gram.triu() + gram.triu(1).T if y is None else gram).to(x)
+
+
+def trained_weights(model: nn.Module) -> list[nn.Parameter]:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"the model must be a torch.nn.Module, got {type(model).__name__}")
+    if not (weights := [weight for weight in model.parameters() if weight.requires_grad]):
+        raise ValueError("the model has no parameters that require a gradient")
+    return weights
+
+
+@torch.enable_grad()
+def jacobian(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+    """f(x), and its gradients as rows over the flattened `trained_weights`."""
+    weights = trained_weights(model)
+    values = weights[0].new_empty(len(x))
+    rows = allocate((len(x), sum(weight.numel() for weight in weights)), weights[0])
+    for index, point in enumerate(x.detach().to(weights[0])):
+        if (value := model(point[None])).numel() != 1:
+            raise ValueError(f"the model must give one output for each row, got shape {tuple(value.shape)}")
+        gradients = torch.autograd.grad(value, weights, torch.ones_like(value), materialize_grads=True)
+        torch.cat([gradient.flatten() for gradient in gradients], out=rows[index])
+        values[index] = value.detach().squeeze()
+    return values, rows
+
+
+def with_weights(model: nn.Module, theta: Tensor) -> nn.Module:
+    """A copy whose `trained_weights` are the pieces of the vector `theta`. It shares the frozen ones."""
+    weights = trained_weights(model)
+    replacements: dict[int, Any] = {id(frozen): frozen for frozen in model.parameters()}
+    for weight, piece in zip(weights, theta.split([weight.numel() for weight in weights]), strict=True):
+        replacements[id(weight)] = nn.Parameter(piece.view(weight.shape))
+    return copy.deepcopy(model, replacements)
+
+
+class Centred(nn.Module):
+    """f − f_0, for the `model` f that is now f_0. It starts at 0, like a mirrored network, with f's tangent kernel."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model, self.initial = model, copy.deepcopy(model).requires_grad_(False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.model(x) - self.initial(x)).reshape(len(x))
+
+    def tangent_kernel(self, x: Array, y: Array | None = None) -> Tensor:
+        return tangent_kernel(self.model, x, y)

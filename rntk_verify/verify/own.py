@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rntk_verify.kernels.custom import DotProductKernel
-from rntk_verify.networks.generic import tangent_kernel
+from rntk_verify.networks.generic import Centred, tangent_kernel
 from rntk_verify.verify.options import Options, UsageError
 from rntk_verify.verify.subject import Subject
 
@@ -22,21 +22,30 @@ def with_own_objects(subject: Subject, options: Options) -> Subject:
         _try(lambda: kernel.gram_error, f"--kernel {options.kernel} fails on a tensor of inner products")
         subject = subject.but(own_kernel=True, kernel=lambda depth, branch_scale: kernel)
     if options.model:
-        build = _load(options.model, "--model")
-
-        def draw(depth: int, branch_scale: float, x: Tensor, width: int, seed: int) -> Tensor:
-            seed %= 2**32
-            with torch.random.fork_rng(devices=[]):  # for models that draw from the global generator
-                torch.default_generator.manual_seed(seed)
-                model = build(x.shape[1], width, seed)
-            if not isinstance(model, nn.Module):
-                raise TypeError(f"it must return a torch.nn.Module, got {type(model).__name__}")
-            return tangent_kernel(model.to(x.device).eval(), x)
-
+        subject = _with_model(subject, _load(options.model, "--model"))
         dim = int(options.settings["dim"]) if options.settings.get("dim", "").isdigit() else 3
-        _try(lambda: draw(0, 0, torch.eye(dim), 64, 0), f"--model {options.model} fails at (dim, width) = ({dim}, 64)")
-        subject = subject.but(own_model=True, draw_tangent_kernel=draw)
+        failure = f"--model {options.model} fails at (dim, width) = ({dim}, 64)"
+        _try(lambda: subject.draw_tangent_kernel(0, 0, torch.eye(2, dim), 64, 0), failure)
     return subject
+
+
+def _with_model(subject: Subject, build: Callable[[int, int, int], nn.Module]) -> Subject:
+    def model(dim: int, width: int, seed: int) -> nn.Module:
+        seed %= 2**32
+        with torch.random.fork_rng(devices=[]):  # for models that draw from the global generator
+            torch.default_generator.manual_seed(seed)
+            built = build(dim, width, seed)
+        if not isinstance(built, nn.Module):
+            raise TypeError(f"it must return a torch.nn.Module, got {type(built).__name__}")
+        return built.to(subject.device).eval()
+
+    def network(dim: int, width: int, *architecture: float, seed: int, **placement: Any) -> Centred:
+        return Centred(model(dim, width, seed).to(**placement))
+
+    def draw(depth: int, branch_scale: float, x: Tensor, width: int, seed: int) -> Tensor:
+        return tangent_kernel(model(x.shape[1], width, seed), x)
+
+    return subject.but(own_model=True, network=network, draw_tangent_kernel=draw)
 
 
 def _load(reference: str, option: str) -> Callable[..., Any]:

@@ -72,3 +72,35 @@ def test_one_point_twice_predicts_the_mean(dtype):
 def test_labels_must_fit_the_outputs():
     with pytest.raises(ValueError, match="1 outputs"):
         rv.NetworkFlow(rv.ResidualNetwork(3, 8), X, randn(6, 6))
+
+
+class Plain(torch.nn.Module):
+    """Hides a network's type, so that its Jacobian is formed."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        return self.inner(x)
+
+
+def test_dense_and_factorised_jacobians_give_one_flow():
+    net, y = rv.ResidualNetwork(3, 24, 2, dtype=torch.float64), randn(6)
+    dense, factorised = (rv.NetworkFlow(module, X, y).predict(X_NEW, [3, 60]) for module in (Plain(net), net))
+    torch.testing.assert_close(dense, factorised, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_any_module_follows_descent_and_keeps_its_frozen_weights(dtype):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        layers = torch.nn.Linear(3, 32), torch.nn.Tanh(), torch.nn.Linear(32, 1), torch.nn.Flatten(0)
+    net, y = torch.nn.Sequential(*layers).double(), randn(6)
+    net[0].bias.requires_grad_(False)
+    expected = descend(net, X, y, 30, steps=3000)(X_NEW).detach()
+    flow = rv.NetworkFlow(net, X.to(dtype), y, tolerance=1e-4)
+    found = flow.predict(X_NEW, 30)
+    assert not found.requires_grad and (found - expected).norm() < 0.01 * expected.norm()
+    assert (flow.state(30).movement > 0).tolist() == [True, False, True, True]
+    assert (flow.predict(X, math.inf) - y).abs().max() < 1000 * torch.finfo(dtype).eps
