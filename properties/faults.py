@@ -153,9 +153,8 @@ def unconstrained_weights(subject: Subject, size: float = 0.1) -> Subject:
     """W grows by the share `size` along the path, and so leaves the orthogonal group."""
 
     def path(w0: Tensor, q: Tensor, n: Tensor, steps: int) -> Tensor:
-        return (
-            subject.path(w0, q, n, steps) * torch.linspace(1, 1 + size, steps + 1, dtype=w0.dtype).to(w0)[:, None, None]
-        )
+        growth = torch.linspace(1, 1 + size, steps + 1, dtype=w0.dtype).to(w0)
+        return subject.path(w0, q, n, steps) * growth[:, None, None]
 
     return subject.but(path=path)
 

@@ -3,10 +3,11 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rntk_verify import ResidualNetwork
+from rntk_verify import ResidualNetwork, Subject, new_seed
 
 
 class Layer(NamedTuple):
@@ -22,6 +23,13 @@ class Layer(NamedTuple):
     def gradients(self) -> list[tuple[Tensor, Tensor]]:
         """The rank-one factors of ∇_W f and ∇_V f: eq. 16."""
         return [(self.gamma, self.alpha), (self.delta, self.eta)]
+
+
+def new_network(subject: Subject, rng: np.random.Generator, *sizes: float) -> ResidualNetwork:
+    net = subject.network(
+        *sizes, mirrored=False, seed=new_seed(rng), dtype=subject.working_dtype, device=subject.device
+    )
+    return net.requires_grad_(False)
 
 
 def layers(net: ResidualNetwork, x: Tensor) -> list[Layer]:

@@ -1,4 +1,4 @@
-"""Pairs of nearby ODEtoODE policies, as the claims on its Lipschitz constants draw them."""
+"""Pairs of nearby ODEtoODE policies, with states and environments, for the claims on its Lipschitz constants."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,6 @@ from torch import Tensor
 
 import rntk_verify as rv
 from rntk_verify import Range, Subject
-from rntk_verify.flows.manifolds import Product
 from rntk_verify.verify.strategies import Hidden, Steps, orthogonal_matrices, symmetric_matrices, vectors
 
 from .common import EPS
@@ -74,6 +73,37 @@ class Pairs(TypedDict):
     moved: Part
     move: Size
     ascent: Annotated[int, Range(0, 10_000)]
+
+
+class Shifted(Pairs):
+    shift: Tensor
+
+
+SHIFTED = PAIRS | {"shift": lambda state_dim: vectors(state_dim)}
+
+
+class Episodes(Pairs):
+    horizon: Annotated[int, Range(1, 100)]
+    feedback: Annotated[float, Range(0, 10)]
+    drift: Tensor
+
+
+EPISODES = PAIRS | {
+    "horizon": st.sampled_from([1, 1, 2, 10]),
+    "feedback": st.sampled_from([0.0, 0.001, 0.1, 1.0]),
+    "drift": lambda state_dim: vectors(state_dim, max_norm=1),
+}
+ONE_STEP = TIGHTEST | {"horizon": 1, "feedback": 0.0, "drift": ZERO}
+
+
+def environment_of(case: Episodes) -> rv.LinearSystem:
+    """s_0 = `state`, s′ = feedback·(s + a) + drift, and the reward is the last entry of the action, up to ±1e6."""
+    d, k = case["state_dim"], case["action_dim"]
+    dynamics = case["feedback"] * torch.cat([torch.eye(d), torch.eye(d, k)], dim=1).double()
+    weights = 1e-6 * torch.eye(d + k).double()[-1]
+    return rv.LinearSystem(
+        case["state"], dynamics, weights, case["horizon"], drift=case["drift"], amplitude=1e6, shape="clip"
+    )
 
 
 def controller(subject: Subject, theta: dict[str, Tensor], steps: int) -> rv.Controller:
@@ -159,7 +189,7 @@ def _turn(matrix: Tensor) -> Tensor:
     return velocity
 
 
-def _shrunk_into(space: Product, thetas: Tensor, radius: float, bias_radius: float) -> Tensor:
+def _shrunk_into(space: rv.ParameterSpace, thetas: Tensor, radius: float, bias_radius: float) -> Tensor:
     """Scale Q, N̂ and b into the box. Π would do, but its gradient is not finite at repeated eigenvalues."""
     named = space.split(thetas)
     for name, limit in (("q", radius), ("n", radius), ("bias", bias_radius)):

@@ -1,9 +1,8 @@
 """Evolution strategies on ODEtoODE's parameters converge."""
 
-import itertools
 import math
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Unpack
 
 import numpy as np
 import torch
@@ -12,27 +11,10 @@ from torch import Tensor
 
 import rntk_verify as rv
 from rntk_verify import Evidence, Range, Subject, bounds, cases, claim, new_seed, observed, on_average, premise, rate
-from rntk_verify.flows.evolution import Objective
 from rntk_verify.verify.strategies import Hidden, Steps
 
 from . import faults
-
-Sigma = Annotated[float, Range(1e-3, 10)]
-Population = Annotated[int, Range(1, 1024)]
-
-
-def cosine_task(amplitude: float, horizon: int = 1, weight: float = 1.0) -> rv.LinearSystem:
-    """The state is always 1, and the reward amplitude·cos(weight·(action − 1))."""
-    return rv.LinearSystem([1.0], [[0.0, 0.0]], [0, weight], horizon, drift=1.0, amplitude=amplitude, phase=-weight)
-
-
-def smoothed_gradient(
-    objective: Objective, theta: Tensor, sigma: float, samples: int, rng: np.random.Generator
-) -> Tensor:
-    """∇F_σ as a mean of autograd's gradients: independent of the estimator under test, and far less noisy."""
-    theta = theta.detach().requires_grad_()
-    noise = torch.from_numpy(rng.standard_normal((samples, *theta.shape))).to(theta)
-    return torch.autograd.grad(objective(theta + sigma * noise).mean(dim=0).sum(), theta)[0]
+from .ascent import Ascent, Population, Sigma, ascents, cosine_task, smoothed_gradient
 
 
 @claim("es-second-moment", source="[ODE] Lemma 4", examples=3, fault=faults.misscaled_estimate)
@@ -81,13 +63,6 @@ def test_estimate_is_unbiased_with_bounded_moment(
     yield on_average("estimate over the gradient, along it", along, exactly=1, margin=0.15)
 
 
-def first_point(turn: float) -> dict[str, Tensor]:
-    """W_0 = I and Q = N̂ = b = 0, with Ω1 turned away from Ω2."""
-    eye = torch.eye(2, dtype=torch.float64)
-    encoder = eye.new_tensor([[math.cos(turn)], [math.sin(turn)]])
-    return {"encoder": encoder, "decoder": eye[:1], "w0": eye, "q": 0 * eye, "n": 0 * eye, "bias": 0 * eye[0]}
-
-
 @claim("es-convergence", source="[ODE] Theorem 1", examples=1, fault=faults.constant_step)
 @cases(
     amplitude=st.sampled_from([0.2, 0.22]),
@@ -98,52 +73,18 @@ def first_point(turn: float) -> dict[str, Tensor]:
     generations=256,
     runs=384,
 )
-def test_ascent_converges_at_any_depth(
-    subject: Subject,
-    rng: np.random.Generator,
-    amplitude: Annotated[float, Range(1e-3, 10)],
-    turn: Annotated[float, Range(-7, 7)],
-    sigma: Sigma,
-    population: Population,
-    radius: Annotated[float, Range(0.5, 100)],
-    generations: Annotated[int, Range(128, 2**16)],
-    runs: Annotated[int, Range(96, 4096)],
-) -> Iterator[Evidence]:
+def test_ascent_converges_at_any_depth(**case: Unpack[Ascent]) -> Iterator[Evidence]:
     """With steps $τ^{−1/2}$, $min_{τ′<τ} E‖∇_R F_σ‖²$ falls at least as $τ^{−1/2+ε}$, here for $ε = 0.1$.
 
     The constant does not grow with the depth $N$. And $F$ rises: descent would have the same rate.
     """
-    depths = 2, 16
-    checkpoints, groups, levels = [generations // 6, generations], 24, []
+    depths, taus, constants = [2, 16], [case["generations"] // 6, case["generations"]], []
     for steps in depths:
-        policy = rv.ODEtoODE(1, 2, 1, steps, seed=0)
-        space = policy.space(radius, radius)
-        objective = rv.policy_objective(policy, cosine_task(amplitude), space)
-        start = space.join(first_point(turn)).to(subject.device).repeat(runs, 1)
-        squares, inside = [], torch.ones(runs, dtype=torch.bool, device=subject.device)
-        ascent = subject.ascend(objective, space, start, sigma=sigma, population=population, seed=new_seed(rng))
-        for tau, theta, _ in itertools.islice(ascent, generations):
-            named = space.split(theta)
-            inside &= torch.stack([named[part].flatten(1).norm(dim=1) for part in ("q", "n", "bias")]).amax(0) <= radius
-            if tau in checkpoints:
-                # Two independent means, since the square of one would include its noise.
-                first, second = (
-                    space.tangent(theta, smoothed_gradient(objective, theta, sigma, 256, rng)) for _ in "12"
-                )
-                # Where Q and N̂ have grown, autograd's gradients have heavy tails. The truth lies in [0, M²/σ²].
-                squares.append((first * second).sum(dim=1).clamp(0, (amplitude / sigma) ** 2))
-        premise(
-            inside.double().mean() >= 0.9,
-            "nine runs in ten stay in the box (D, D_b)",
-            "a larger radius would settle it",
-        )
-        least = (
-            torch.stack(squares, dim=1)[: runs // groups * groups].unflatten(0, (groups, -1)).mean(1).cummin(1).values
-        )
-        yield rate(f"exponent in τ, N = {steps}", checkpoints, least, at_most=-1 / 2, margin=0.1)
-        yield on_average(
-            f"rise of F over M, N = {steps}", (objective(theta) - objective(start)) / amplitude, at_least=0.05
-        )
-        yield observed(f"share of runs that left the box, N = {steps}", 1 - inside.double().mean())
-        levels.append((least * least.new_tensor(checkpoints) ** 0.4).amax(dim=1))
-    yield rate("exponent of the constant in N", depths, torch.stack(levels, dim=1), at_most=0, margin=0.4)
+        squares, rise, stayed = ascents(case, steps, taus)
+        premise(stayed >= 0.9, "nine runs in ten stay in the box (D, D_b)", "a larger radius would settle it")
+        least = squares.cummin(dim=1).values
+        yield rate(f"exponent in τ, N = {steps}", taus, least, at_most=-1 / 2, margin=0.1)
+        yield on_average(f"rise of F over M, N = {steps}", rise / case["amplitude"], at_least=0.05)
+        yield observed(f"share of runs that left the box, N = {steps}", 1 - stayed)
+        constants.append((least * least.new_tensor(taus) ** 0.4).amax(dim=1))
+    yield rate("exponent of the constant in N", depths, torch.stack(constants, dim=1), at_most=0, margin=0.4)

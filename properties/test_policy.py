@@ -2,25 +2,32 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, Unpack
+from typing import Unpack
 
 import torch
 from hypothesis import strategies as st
 from torch import Tensor
 
 import rntk_verify as rv
-from rntk_verify import Evidence, Range, at_most, bounds, cases, claim, observed, on_average
+from rntk_verify import Evidence, at_most, bounds, cases, claim, observed, on_average
 from rntk_verify.verify.strategies import vectors
 
 from . import errata, faults
-from .policies import ONE, PAIRS, TIGHTEST, ZERO, Pair, Pairs, controller
-
-
-class Shifted(Pairs):
-    shift: Tensor
-
-
-SHIFTED = PAIRS | {"shift": lambda state_dim: vectors(state_dim)}
+from .policies import (
+    EPISODES,
+    ONE,
+    ONE_STEP,
+    PAIRS,
+    SHIFTED,
+    TIGHTEST,
+    ZERO,
+    Episodes,
+    Pair,
+    Pairs,
+    Shifted,
+    controller,
+    environment_of,
+)
 
 
 @claim(
@@ -37,9 +44,8 @@ def test_policy_is_lipschitz_in_the_state(**case: Unpack[Shifted]) -> Iterator[E
 
     def stretch(raw: Tensor) -> Tensor:
         ends = raw.unflatten(1, (2, -1))
-        return g(ends.flatten(0, 1))[1].unflatten(0, (-1, 2)).diff(dim=1).norm(dim=(1, 2)) / ends.diff(dim=1).norm(
-            dim=(1, 2)
-        )
+        actions = g(ends.flatten(0, 1))[1].unflatten(0, (-1, 2))
+        return actions.diff(dim=1).norm(dim=(1, 2)) / ends.diff(dim=1).norm(dim=(1, 2))
 
     if case["ascent"]:
         starts = torch.from_numpy(case["rng"].standard_normal((16, states.numel()))).to(states)
@@ -99,30 +105,6 @@ def test_printed_policy_bound(**case: Unpack[Shifted]) -> Iterator[Evidence]:
     The proof drops $Δb$ and $ΔΩ_1$. The first makes the bound false where $X$ is below about 1.1.
     """
     yield from policy_changes_little(case)
-
-
-class Episodes(Pairs):
-    horizon: Annotated[int, Range(1, 100)]
-    feedback: Annotated[float, Range(0, 10)]
-    drift: Tensor
-
-
-EPISODES = PAIRS | {
-    "horizon": st.sampled_from([1, 1, 2, 10]),
-    "feedback": st.sampled_from([0.0, 0.001, 0.1, 1.0]),
-    "drift": lambda state_dim: vectors(state_dim, max_norm=1),
-}
-ONE_STEP = TIGHTEST | {"horizon": 1, "feedback": 0.0, "drift": ZERO}
-
-
-def environment_of(case: Episodes) -> rv.LinearSystem:
-    """s_0 = `state`, s′ = feedback·(s + a) + drift, and the reward is the last entry of the action, up to ±1e6."""
-    d, k = case["state_dim"], case["action_dim"]
-    dynamics = case["feedback"] * torch.cat([torch.eye(d), torch.eye(d, k)], dim=1).double()
-    weights = 1e-6 * torch.eye(d + k).double()[-1]
-    return rv.LinearSystem(
-        case["state"], dynamics, weights, case["horizon"], drift=case["drift"], amplitude=1e6, shape="clip"
-    )
 
 
 def return_changes_little(case: Episodes) -> Iterator[Evidence]:

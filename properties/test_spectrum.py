@@ -14,6 +14,8 @@ from . import errata, faults
 from .common import ARCHITECTURES, EPS, PAPER_SETTING
 
 MAX_DEGREE = 8192
+VISIBLE = "the rate sets in above rounding"
+REMEDY = "a smaller dim or depth, a larger a or a rougher kernel would settle it"
 
 
 def asymptotic_spectrum(subject: Subject, depth: int, branch_scale: float, dim: int) -> tuple[Spectrum, Tensor]:
@@ -23,15 +25,11 @@ def asymptotic_spectrum(subject: Subject, depth: int, branch_scale: float, dim: 
     """
     weight = branch_scale**2 / (1 + branch_scale**2)
     onset = max(32, dim * max(3, 0.6 / branch_scale, weight * depth / 3))
-    visible = (
-        "the rate sets in above rounding",
-        "a smaller dim or depth, a larger a or a rougher kernel would settle it",
-    )
-    premise(2 * onset < MAX_DEGREE, *visible)
+    premise(2 * onset < MAX_DEGREE, VISIBLE, REMEDY)
     spectrum = rv.mercer_spectrum(subject.kernel(depth, branch_scale), dim, min(MAX_DEGREE, round(12 * onset)))
     clear = int((spectrum.eigenvalues > 200 * spectrum.errors).cumprod(0).sum())
     start = (clear - 2) // 4 * 2
-    premise(start >= onset, *visible)
+    premise(start >= onset, VISIBLE, REMEDY)
     return spectrum, torch.tensor([start, 2 * round(start / math.sqrt(2)), 2 * start])
 
 
@@ -40,9 +38,8 @@ def counts(subject: Subject, spectrum: Spectrum) -> Tensor:
 
 
 def trace_identity(spectrum: Spectrum, multiplicities: Tensor, k: Tensor, trace: float) -> Iterator[Evidence]:
-    partial_sums, rounding = (
-        (terms * multiplicities).cumsum(0)[k] for terms in (spectrum.eigenvalues, spectrum.errors)
-    )
+    partial_sums = (spectrum.eigenvalues * multiplicities).cumsum(0)[k]
+    rounding = (spectrum.errors * multiplicities).cumsum(0)[k]
     yield at_most("Σ μ_k N(d, k)", partial_sums, trace, rounding=rounding + k * EPS)
     yield rate("exponent of its remainder", k, trace - partial_sums, exactly=-1, margin=0.1, rounding=rounding)
 

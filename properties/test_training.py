@@ -1,5 +1,6 @@
 """A wide network trains like its limit kernel."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, Unpack
@@ -33,9 +34,8 @@ def test_residual_decays_exponentially(**regime: Unpack[Regime]) -> Iterator[Evi
 
     runs = [run() for _ in range(problem.replicates)]
     laziness = np.array([rows[:, 0].min() for rows in runs])
-    _, times, residuals = np.concatenate(
-        [rows[1:] for rows, ok in zip(runs, require_lazy(laziness, problem.max_width), strict=True) if ok]
-    ).T
+    lazy_runs = itertools.compress(runs, require_lazy(laziness, problem.max_width))
+    _, times, residuals = np.concatenate([rows[1:] for rows in lazy_runs]).T
     rounding = 64 * EPS * math.sqrt(problem.count) * (1 + size)
     yield at_most("‖f_t(X) − y‖", residuals, np.exp(-speed * times / 2) * size, rounding=rounding)
     yield observed("λ_0 over the least λ_min(K_t)", 1 / laziness.min())

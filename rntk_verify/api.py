@@ -9,6 +9,7 @@ from rntk_verify.data.targets import RKHSTarget, add_noise, corrupt_labels, octa
 from rntk_verify.flows import bounds
 from rntk_verify.flows.evolution import ascend, es_gradient, evaluate_policy, policy_objective, train_policy
 from rntk_verify.flows.kernel_flow import KernelFlow
+from rntk_verify.flows.manifolds import ParameterSpace
 from rntk_verify.flows.network_flow import FlowState, NetworkFlow
 from rntk_verify.flows.orthogonal import isospectral_path
 from rntk_verify.flows.risk import excess_risk, sampled_risk, worst_case_risk
@@ -27,12 +28,13 @@ from rntk_verify.networks.residual import ResidualNetwork
 from rntk_verify.seeds import new_seed
 from rntk_verify.verify import strategies
 from rntk_verify.verify.adversary import maximise
-from rntk_verify.verify.cases import Range, by_profile
+from rntk_verify.verify.cases import by_profile
 from rntk_verify.verify.claims import cases, claim
 from rntk_verify.verify.estimates import bounded, on_average, rate, with_probability
 from rntk_verify.verify.evidence import Evidence, at_least, at_most, equal, observed, positive, premise, unmet
 from rntk_verify.verify.precise import precise_kernel
 from rntk_verify.verify.run import check_claim
+from rntk_verify.verify.settings import Range
 from rntk_verify.verify.subject import Subject
 from rntk_verify.verify.verdicts import Verdict
 
@@ -51,6 +53,7 @@ __all__ = [
     "NetworkFlow",
     "NeuralODE",
     "ODEtoODE",
+    "ParameterSpace",
     "Pendulum",
     "Policy",
     "RKHSTarget",

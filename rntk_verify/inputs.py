@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy.typing as npt
 import torch
 from torch import Tensor
 
-from rntk_verify.memory import require_memory
+from rntk_verify.memory import CPU, require_memory
 
 Array: TypeAlias = Tensor | npt.ArrayLike
 
@@ -23,7 +24,7 @@ def as_tensor(values: Array, name: str) -> Tensor:
         # torch takes neither foreign byte orders, negative strides nor read-only memory.
         shared = array.dtype.isnative and array.flags.writeable and min(array.strides, default=0) >= 0
         if not shared:
-            require_memory(array.nbytes, torch.device("cpu"), f"a copy of {name}")
+            require_memory(array.nbytes, CPU, f"a copy of {name}")
         values = torch.from_numpy(array if shared else array.astype(array.dtype.newbyteorder("="), order="C"))
     if values.is_complex():
         raise TypeError(f"{name} must hold real numbers, got dtype {values.dtype}")
@@ -44,9 +45,7 @@ def as_rows(values: Array, name: str, dim: int | None = None) -> Tensor:
 
 def as_labelled(x: Array, y: Array) -> tuple[Tensor, Tensor]:
     """Copies of one or more finite points, and of their labels of shape (n,) or (n, k), on the points' device."""
-    points, labels = (
-        require_finite(t, name).detach() for name, t in (("x", as_rows(x, "x")), ("y", as_tensor(y, "y")))
-    )
+    points, labels = require_finite(as_rows(x, "x"), "x").detach(), require_finite(as_tensor(y, "y"), "y").detach()
     if labels.ndim not in (1, 2) or len(labels) != len(points) or labels.numel() == 0:
         shapes = f"x {tuple(points.shape)} and y {tuple(labels.shape)}"
         raise ValueError(f"y must have shape (n,) or (n, k) for n ≥ 1 points, got {shapes}")
@@ -81,11 +80,30 @@ def require_integer(value: Any, name: str, least: int = 1, most: float = math.in
     return int(value)
 
 
-def require_positive(value: Any, name: str, *, or_zero: bool = False, most: float = math.inf) -> float:
+def require_number(value: Any, name: str) -> float:
+    if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, got {value!r}")
-    if not (0 < float(value) < math.inf or (or_zero and value == 0)):
-        raise ValueError(f"{name} must be finite and {'not negative' if or_zero else 'positive'}, got {value}")
-    if float(value) > most:
-        raise ValueError(f"{name} must be at most {most:g}, got {value}")
+        raise TypeError(f"{name} must be a number, got {value!r:.80}")
+    if not abs(value) <= sys.float_info.max:  # type: ignore[operator]
+        raise ValueError(f"{name} must be finite, got {value!s:.80}")
     return float(value)
+
+
+def require_positive(value: Any, name: str, *, or_zero: bool = False, most: float = math.inf) -> float:
+    number = require_number(value, name)
+    if number < 0 or (number == 0 and not or_zero):
+        raise ValueError(f"{name} must be {'0 or more' if or_zero else 'positive'}, got {value}")
+    if number > most:
+        raise ValueError(f"{name} must be at most {most:g}, got {value}")
+    return number
+
+
+def require_placement(dtype: Any, device: Any) -> torch.device:
+    """The device, if floating-point numbers of `dtype` can be made on it."""
+    if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
+        raise TypeError(f"dtype must be a floating-point dtype of torch, got {dtype!r}")
+    try:
+        return torch.empty(0, dtype=dtype, device=device).device
+    except (RuntimeError, AssertionError) as error:  # The second comes from a torch without CUDA.
+        raise ValueError(f"the device {device!r} is not available: {error}") from error

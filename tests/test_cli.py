@@ -110,7 +110,9 @@ def test_list_shows_claims_and_their_inputs(cli):
 
 
 def test_command_line_and_plugin_start_without_torch():
-    script = "import sys, rntk_verify.verify.plugin; from rntk_verify import cli; sys.exit('torch' in sys.modules)"
+    script = (
+        "import sys, rntk_verify.verify.runner.plugin; from rntk_verify import cli; sys.exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 

@@ -24,6 +24,7 @@ TAKE_POINTS = {
     "angles_between": lambda x: rv.angles_between(x, AXES),
     "ResidualNTK": KERNEL,
     "DotProductKernel": rv.DotProductKernel(torch.exp),
+    "AngleKernel": rv.AngleKernel(torch.cos, 1e-16, 1e-15),
     "ResidualNetwork": NET,
     "ResidualNetwork.tangent_kernel": NET.tangent_kernel,
     "tangent_kernel": lambda x: rv.tangent_kernel(NET, x),
@@ -32,6 +33,7 @@ TAKE_POINTS = {
     "KernelFlow.predict": lambda x: FLOW.predict(x, 3),
     "NetworkFlow": lambda x: rv.NetworkFlow(NET, x, ones(x)).predict(x, 3),
     "NetworkFlow.predict": lambda x: rv.NetworkFlow(NET, AXES, ones(AXES)).predict(x, 1),
+    "NetworkFlow of any module": lambda x: rv.NetworkFlow(torch.nn.Sequential(NET), x, ones(x)).predict(x, 3),
     "stop_on_held_out": lambda x: rv.stop_on_held_out(FLOW, x, ones(x), [1, 2]).losses,
     "excess_risk": lambda x: rv.excess_risk(rv.KernelFlow(KERNEL, x, ones(x)), TARGET, 3).realised,
     "RKHSTarget": TARGET,
@@ -39,7 +41,7 @@ TAKE_POINTS = {
     "ODEtoODE": rv.ODEtoODE(3, 4, 2, 3),
     "NeuralODE": rv.NeuralODE(3, 4, 2, 3),
 }
-NEED_A_POINT = {"KernelFlow", "NetworkFlow", "stop_on_held_out", "excess_risk"}
+NEED_A_POINT = {"KernelFlow", "NetworkFlow", "NetworkFlow of any module", "stop_on_held_out", "excess_risk"}
 # A module's forward does not look at values, so that torch.func can map it. Like any module, it passes NaN on.
 FORWARDS = {"ResidualNetwork", "ODEtoODE", "NeuralODE"}
 names = pytest.mark.parametrize("name", TAKE_POINTS)

@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from rntk_verify.verify.comparison import moves
-from rntk_verify.verify.mathml import statement_html
 from rntk_verify.verify.options import UsageError
-from rntk_verify.verify.pages import write_pages
-from rntk_verify.verify.report import Report
+from rntk_verify.verify.reports.comparison import moves
+from rntk_verify.verify.reports.mathml import statement_html
+from rntk_verify.verify.reports.pages import write_pages
+from rntk_verify.verify.reports.report import Report
 
 HOSTILE = r'''
 import rntk_verify as rv

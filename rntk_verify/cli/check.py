@@ -11,10 +11,12 @@ from rich.text import Text
 
 from rntk_verify.cli.common import Device, Effort, Seed, Settings, Targets, plain_errors, progress_bar
 from rntk_verify.storage import write_atomically
-from rntk_verify.verify import counterexamples, launch, terminal
-from rntk_verify.verify.comparison import moves
-from rntk_verify.verify.options import Options, Profile, UsageError, parse_settings
-from rntk_verify.verify.report import Report
+from rntk_verify.verify.options import Options, Profile, UsageError
+from rntk_verify.verify.reports import counterexamples, terminal
+from rntk_verify.verify.reports.comparison import moves
+from rntk_verify.verify.reports.report import Report
+from rntk_verify.verify.runner import launch
+from rntk_verify.verify.settings import parse_settings
 from rntk_verify.verify.verdicts import Result, Verdict
 
 
@@ -125,7 +127,7 @@ def _run(
 
 
 def _present(report: Report, earlier: Report | None, junit: Path, out: Path | None) -> None:
-    from rntk_verify.verify.pages import write_pages
+    from rntk_verify.verify.reports.pages import write_pages
 
     moved = list(moves(earlier, report)) if earlier else None
     if out:

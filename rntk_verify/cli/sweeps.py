@@ -10,8 +10,9 @@ import typer
 from rntk_verify.cli.common import Device, Effort, Seed, Settings, Targets, plain_errors, progress_bar
 from rntk_verify.experiments import Name
 from rntk_verify.storage import write_atomically
-from rntk_verify.verify import terminal
-from rntk_verify.verify.options import Profile, parse_settings
+from rntk_verify.verify.options import Profile
+from rntk_verify.verify.reports import terminal
+from rntk_verify.verify.settings import parse_settings
 
 if TYPE_CHECKING:
     from rntk_verify.experiments.sweep import Cell, Row

@@ -8,7 +8,13 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor
 
-from rntk_verify.inputs import Array, as_tensor, require_finite, require_integer, require_positive
+from rntk_verify.inputs import Array, as_tensor, require_finite, require_integer, require_number, require_positive
+
+MAX_HORIZON = 10**6
+
+
+def _constant(values: Array, name: str) -> Tensor:
+    return require_finite(as_tensor(values, name), name).double()
 
 
 class Actor(Protocol):
@@ -41,9 +47,9 @@ class TorchEnvironment(ABC):
     reward_bound: float
 
     def __init__(self, start: Array, action_dim: int, horizon: int) -> None:
-        self.start = require_finite(as_tensor(start, "start"), "start").double().flatten()
+        self.start = _constant(start, "start").flatten()
         self.state_dim, self.action_dim = len(self.start), action_dim
-        self.horizon = require_integer(horizon, "horizon")
+        self.horizon = require_integer(horizon, "horizon", most=MAX_HORIZON)
 
     @abstractmethod
     def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,20 +85,18 @@ class LinearSystem(TorchEnvironment):
         phase: float = 0.0,
         shape: Literal["cos", "clip"] = "cos",
     ) -> None:
-        given = {"dynamics": dynamics, "weights": weights, "drift": drift}
-        self.dynamics, self.weights, self.drift = (
-            require_finite(as_tensor(v, k), k).double() for k, v in given.items()
-        )
+        self.dynamics, self.weights = _constant(dynamics, "dynamics"), _constant(weights, "weights")
+        self.drift = _constant(drift, "drift")
         super().__init__(start, self.weights.numel() - as_tensor(start, "start").numel(), horizon)
         d = self.state_dim
         if self.action_dim < 1 or self.dynamics.shape != (d, *self.weights.shape) or self.drift.shape not in ((), (d,)):
             raise ValueError(f"for {d} states and k actions, dynamics has shape ({d}, {d} + k) and weights ({d} + k,)")
         if shape not in ("cos", "clip"):
             raise ValueError(f"shape must be 'cos' or 'clip', got {shape!r}")
-        self.phase, self.shape, self.reward_bound = phase, shape, require_positive(amplitude, "amplitude")
-        self.state_lipschitz = max(
-            torch.linalg.matrix_norm(part, 2).item() for part in self.dynamics.tensor_split([d], 1)
-        )
+        self.phase, self.shape = require_number(phase, "phase"), shape
+        self.reward_bound = require_positive(amplitude, "amplitude")
+        by_state, by_action = (torch.linalg.matrix_norm(part, 2).item() for part in self.dynamics.tensor_split([d], 1))
+        self.state_lipschitz = max(by_state, by_action)
         self.reward_lipschitz = amplitude * max(part.norm().item() for part in self.weights.tensor_split([d]))
 
     def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,7 +119,7 @@ class Pendulum(TorchEnvironment):
     dt, gravity, torque = 0.05, 5.0, 8.0
 
     def __init__(self, horizon: int = 100, angle: float = 0.6) -> None:
-        super().__init__([angle, 0.0], 1, horizon)
+        super().__init__([require_number(angle, "angle"), 0.0], 1, horizon)
         pulls = (sign * self.dt * self.gravity for sign in (1, -1))
         jacobians = self.start.new_tensor([[[1 + self.dt * pull, self.dt], [pull, 1]] for pull in pulls])
         by_action = self.torque * self.dt * math.hypot(1, self.dt)

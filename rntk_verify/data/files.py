@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rntk_verify.data.cifar import read_cifar
 from rntk_verify.data.tables import LABEL_NAMES, read_table
 from rntk_verify.inputs import as_tensor, require_finite
-from rntk_verify.memory import require_memory
+from rntk_verify.memory import CPU, require_memory
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def _read_npy(path: Path) -> tuple[np.ndarray, None]:
 def _read_npz(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     try:
         with zipfile.ZipFile(path) as archive:
-            require_memory(sum(entry.file_size for entry in archive.infolist()), torch.device("cpu"), f"reading {path}")
+            require_memory(sum(entry.file_size for entry in archive.infolist()), CPU, f"reading {path}")
         with np.load(path, allow_pickle=False) as arrays:
             labelled = [name for name in arrays if name.lower() in LABEL_NAMES]
             others = [name for name in arrays if name not in labelled]
@@ -64,7 +63,7 @@ def _read_npz(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 def _read_text(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    require_memory(40 * path.stat().st_size, torch.device("cpu"), f"reading {path} (a .npy file needs far less)")
+    require_memory(40 * path.stat().st_size, CPU, f"reading {path} (a .npy file needs far less)")
     return read_table(path)
 
 
@@ -77,7 +76,7 @@ def _checked(array: np.ndarray, path: Path) -> Tensor:
         raise ValueError(f"{path} must hold real numbers of at most 64 bits, got dtype {array.dtype}")
     if array.ndim < 2 or len(array) < 2 or array[0].size < 2:
         raise ValueError(f"{path} must hold two or more points of dimension two or more, got shape {array.shape}")
-    require_memory(10 * array.size, torch.device("cpu"), f"reading {path}")
+    require_memory(10 * array.size, CPU, f"reading {path}")
     # Small integers, such as pixels, are exact in float32.
     points = as_tensor(np.array(array, np.result_type(array, np.float32), order="C").reshape(len(array), -1), str(path))
     for problem, bad in (("is not finite", ~points.isfinite().all(dim=1)), ("is all zeros", ~points.any(dim=1))):

@@ -74,10 +74,8 @@ class GymEnvironment:
             raise ValueError(f"{id} has no time limit; pass max_episode_steps")
         self._actions = first.action_space
         self.state_dim, self.action_dim = (int(np.prod(s.shape)) for s in (first.observation_space, self._actions))
-        self.normalizer, self.action_range = (
-            Normalizer(self.state_dim),
-            ActionRange(self._actions.low, self._actions.high),
-        )
+        self.normalizer = Normalizer(self.state_dim)
+        self.action_range = ActionRange(self._actions.low, self._actions.high)
 
     def agent(self, policy: nn.Module) -> nn.Sequential:
         """A frozen copy of all that maps raw observations to real actions. Save its `state_dict`."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rntk_verify.inputs import Array, as_rows, promote, require_integer
-from rntk_verify.memory import require_memory
+from rntk_verify.memory import CPU, require_memory
 from rntk_verify.precision import epsilon
 from rntk_verify.seeds import stream
 
@@ -56,14 +56,14 @@ def require_unit_rows(rows: Tensor, name: str) -> float:
 def sample_sphere(count: int, dim: int, *, seed: int = 0) -> Tensor:
     """`count` independent uniform points on the unit sphere of R^dim, in float64."""
     shape = require_integer(count, "count", least=0), require_integer(dim, "dim")
-    require_memory(24 * math.prod(shape), torch.device("cpu"), f"a sample of {count} points in {dim} dimensions")
+    require_memory(24 * math.prod(shape), CPU, f"a sample of {count} points in {dim} dimensions")
     return directions(torch.from_numpy(stream(seed, "sphere").standard_normal(shape)))
 
 
 def separated_points(count: int, dim: int, *, seed: int = 0) -> Tensor:
     """Well-spread points in a random orientation: a Fibonacci lattice on the 2-sphere, else farthest-point sampling."""
     if require_integer(dim, "dim", least=2) == 3:
-        require_memory(200 * require_integer(count, "count"), torch.device("cpu"), f"a lattice of {count} points")
+        require_memory(200 * require_integer(count, "count"), CPU, f"a lattice of {count} points")
         index = torch.arange(count, dtype=torch.float64)
         height, turn = 1 - (2 * index + 1) / count, index * math.pi * (3 - math.sqrt(5))
         radius = (1 - height * height).sqrt()

@@ -61,7 +61,7 @@ def corrupt_labels(labels: Array, probability: float, classes: int = 8, *, seed:
 
     With one seed, a larger probability corrupts the same labels in the same way, and more.
     """
-    values, classes = as_tensor(labels, "labels"), require_integer(classes, "classes")
+    values, classes = as_tensor(labels, "labels"), require_integer(classes, "classes", most=2**53)
     if not ((values >= 0) & (values < classes) & (values == values.round())).all():
         raise ValueError(f"labels must be integers from 0 to {classes - 1}")
     probability = require_positive(probability, "probability", or_zero=True, most=1)

@@ -18,9 +18,9 @@ from rntk_verify.experiments.sweep import Cell, Row
 from rntk_verify.seeds import stream
 from rntk_verify.verify import statistics
 from rntk_verify.verify.claims import Claim
-from rntk_verify.verify.launch import builtin_claims, split_targets
-from rntk_verify.verify.options import UsageError
-from rntk_verify.verify.run import check_claim, require_known
+from rntk_verify.verify.options import UsageError, require_known
+from rntk_verify.verify.run import check_claim
+from rntk_verify.verify.runner.launch import builtin_claims, split_targets
 
 ALPHA, TRIALS = 0.002, 20_000  # about the level at which a quick run judges an interval
 NOISES = {

@@ -67,9 +67,8 @@ def learning_curve(
 
 def draw(figure: Figure, rows: list[Row]) -> None:
     environments = grouped(rows, "environment")
-    for axes, (name, runs) in zip(
-        figure.subplots(1, len(environments), squeeze=False)[0], environments.items(), strict=True
-    ):
+    (panels,) = figure.subplots(1, len(environments), squeeze=False)
+    for axes, (name, runs) in zip(panels, environments.items(), strict=True):
         for policy, curve in grouped(runs, "policy").items():
             x, mean, deviation = mean_and_deviation(curve, "generation", "return")
             (line,) = axes.plot(x, mean, label=policy, linestyle=":" if policy == "random" else "-")

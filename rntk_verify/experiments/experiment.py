@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,8 +20,8 @@ from matplotlib.figure import Figure
 from rntk_verify.experiments import Name
 from rntk_verify.experiments.sweep import Cell, Row
 from rntk_verify.storage import replacing, write_atomically
-from rntk_verify.verify.options import UsageError
-from rntk_verify.verify.run import require_known
+from rntk_verify.verify.options import UsageError, require_known
+from rntk_verify.verify.settings import Range, parse_value
 
 
 @dataclass(frozen=True)
@@ -31,22 +31,18 @@ class Setting:
     default: Any
     paper: Any = None
     least: float = 0
-    most: float = math.inf
+    most: float = 10**9
     choices: tuple[str, ...] = ()
 
     def parse(self, name: str, text: str) -> Any:
         swept = isinstance(self.default, tuple)
-        kind = type(self.default[0] if swept else self.default)
-        try:
-            values = tuple(dict.fromkeys(kind(part) for part in (text.split(",") if swept else [text])))
-        except ValueError:
-            raise UsageError(f"--set {name} takes {'a list of ' * swept}{kind.__name__}, got {text!r}") from None
-        for value in values:
-            if self.choices and value not in self.choices:
-                raise UsageError(f"--set {name} takes {', '.join(self.choices)}, got {value!r}")
-            if kind is not str and not (self.least <= value <= self.most and math.isfinite(value)):
-                raise UsageError(f"--set {name} must be from {self.least} to {self.most}, got {value}")
-        return values if swept else values[0]
+        hint: Any = type(self.default[0] if swept else self.default)
+        if self.choices:
+            hint = Literal[self.choices]
+        elif hint is not str:
+            hint = Annotated[hint, Range(self.least, self.most)]
+        values = [parse_value(name, part, hint, "this experiment") for part in (text.split(",") if swept else [text])]
+        return tuple(dict.fromkeys(values)) if swept else values[0]
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,8 @@ def draw(figure: Figure, rows: list[Row]) -> None:
             (along, "depth", [row for row in runs if row["steps"] == deepest]),
             (across, "steps", [row for row in runs if row["depth"] == 0]),
         ):
-            (places, high, _), (_, low, _) = (
-                mean_and_deviation(kept, x, y) for y in ("log10_largest", "log10_smallest")
-            )
+            places, high, _ = mean_and_deviation(kept, x, "log10_largest")
+            _, low, _ = mean_and_deviation(kept, x, "log10_smallest")
             axes.plot(places, 10**high, places, 10**low, color=f"C{index}")
             axes.fill_between(places, 10**low, 10**high, color=f"C{index}", alpha=0.12, label=label)
     for axes in (along, across):

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from rntk_verify.data.sphere import sample_sphere
 from rntk_verify.data.targets import rkhs_target
 from rntk_verify.experiments.experiment import Experiment, Setting, grouped, mean_and_deviation, slope_line
-from rntk_verify.experiments.sweep import Row
+from rntk_verify.experiments.sweep import Row, rows_of
 from rntk_verify.flows.kernel_flow import KernelFlow
 from rntk_verify.flows.risk import excess_risk
 from rntk_verify.flows.stopping import stopping_time
@@ -23,11 +23,7 @@ def risks(*, count: int, dim: int, depth: int, branch_scale: float, noise: float
     constants = torch.tensor([*CONSTANTS, math.inf], dtype=torch.float64)
     times = constants * stopping_time(count, dim)
     risk = excess_risk(KernelFlow(target.kernel, x, target(x)), target, times, noise)
-    names, columns = (
-        ("constant", "time", "bias", "variance", "risk"),
-        (constants, times, risk.bias, risk.variance, risk.expected),
-    )
-    return [dict(zip(names, row, strict=True)) for row in zip(*(column.tolist() for column in columns), strict=True)]
+    return rows_of(constant=constants, time=times, bias=risk.bias, variance=risk.variance, risk=risk.expected)
 
 
 def draw(figure: Figure, rows: list[Row]) -> None:
@@ -36,9 +32,8 @@ def draw(figure: Figure, rows: list[Row]) -> None:
         counts, mean, deviation = mean_and_deviation(grouped(rows, "constant")[constant], "count", "risk")
         over_count.errorbar(counts, mean, deviation, marker="o", markersize=3, capsize=2, label=label)
         if constant == 10:
-            slope_line(
-                over_count, counts, mean[0], -rows[0]["dim"] / (2 * rows[0]["dim"] - 1), "slope −d/(2d − 1)", ":"
-            )
+            dim = rows[0]["dim"]
+            slope_line(over_count, counts, mean[0], -dim / (2 * dim - 1), "slope −d/(2d − 1)", ":")
     for count, runs in grouped(rows, "count").items():
         finite = [row for row in runs if row["time"] < math.inf]
         over_time.plot(*mean_and_deviation(finite, "time", "risk")[:2], label=f"n = {count}")

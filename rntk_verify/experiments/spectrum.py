@@ -4,24 +4,23 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rntk_verify.experiments.experiment import Experiment, Setting, grouped, slope_line
-from rntk_verify.experiments.sweep import Row
+from rntk_verify.experiments.sweep import Row, rows_of
 from rntk_verify.kernels.residual_ntk import ResidualNTK
 from rntk_verify.kernels.spectrum import MAX_DEGREE, MAX_DIM, mercer_spectrum
 
 
 def eigenvalues(*, dim: int, depth: int, branch_scale: float, max_degree: int, seed: int, device: str) -> list[Row]:
     found = mercer_spectrum(ResidualNTK(depth, branch_scale), dim, max_degree)
-    columns = found.degrees, found.eigenvalues, found.errors, found.multiplicities
-    names = "degree", "eigenvalue", "error", "multiplicity"
-    return [dict(zip(names, row, strict=True)) for row in zip(*(column.tolist() for column in columns), strict=True)]
+    return rows_of(
+        degree=found.degrees, eigenvalue=found.eigenvalues, error=found.errors, multiplicity=found.multiplicities
+    )
 
 
 def draw(figure: Figure, rows: list[Row]) -> None:
     by_degree, by_rank = figure.subplots(1, 2)
     for index, (dim, spectrum) in enumerate(grouped(rows, "dim").items()):
-        k, mu, counts = np.array(
-            [[r["degree"], r["eigenvalue"], r["multiplicity"]] for r in spectrum if r["eigenvalue"]]
-        ).T
+        resolved = [row for row in spectrum if row["eigenvalue"]]
+        k, mu, counts = np.array([[row["degree"], row["eigenvalue"], row["multiplicity"]] for row in resolved]).T
         by_degree.plot(k[1:], mu[1:], ".", markersize=3, label=f"d = {dim}")
         slope_line(by_degree, k[:0:-1], mu[-1], -dim if dim <= 32 else np.nan, "" if index else "slope −d", ":")
         # Ranks are known only above the larger parity's last eigenvalue.

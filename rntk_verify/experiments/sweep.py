@@ -21,6 +21,11 @@ _ONE_AT_A_TIME = threading.Lock()
 Row: TypeAlias = dict[str, Any]
 
 
+def rows_of(**columns: torch.Tensor) -> list[Row]:
+    values = (column.tolist() for column in columns.values())
+    return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
+
+
 @dataclass(frozen=True)
 class Cell:
     """A call of `function`, given as "module:name", with `settings`. Its rows depend on nothing else.

@@ -11,8 +11,11 @@ from rntk_verify.kernels.sampler import sample_tangent_kernel
 
 def gaps(*, width: int, depth: int, branch_scale: float, dim: int, count: int, seed: int, device: str) -> list[Row]:
     kernel, x = ResidualNTK(depth, branch_scale), sample_sphere(count, dim, seed=seed).float().to(device)
-    draws = (sample_tangent_kernel(kernel, x, width, seed, normalized=flag) for flag in (True, False))
-    return [dict(zip(("gap", "printed_gap"), ((draw - kernel(x)).abs().max().item() for draw in draws), strict=True))]
+
+    def gap(normalized: bool) -> float:
+        return (sample_tangent_kernel(kernel, x, width, seed, normalized=normalized) - kernel(x)).abs().max().item()
+
+    return [{"gap": gap(normalized=True), "printed_gap": gap(normalized=False)}]
 
 
 def draw(figure: Figure, rows: list[Row]) -> None:

@@ -11,7 +11,7 @@ import mpmath
 from mpmath import e
 
 from rntk_verify.data.environments import TorchEnvironment
-from rntk_verify.inputs import require_positive
+from rntk_verify.inputs import require_integer, require_positive
 
 
 def _number(value: float, name: str) -> Any:
@@ -83,4 +83,4 @@ def objective_lipschitz(
 def es_second_moment(environment: TorchEnvironment, parameters: int, sigma: float) -> float:
     """K²·M²·l/σ², which bounds the mean square of the plain estimate: Lemma 4."""
     scale = environment.horizon * _number(environment.reward_bound, "M") / require_positive(sigma, "sigma")
-    return float(scale**2 * parameters)
+    return float(scale**2 * require_integer(parameters, "parameters"))

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from rntk_verify.data.environments import Environment
-from rntk_verify.flows.manifolds import Manifold, Product
+from rntk_verify.flows.manifolds import Manifold, ParameterSpace
 from rntk_verify.inputs import Array, as_tensor, require_finite, require_integer, require_positive
 from rntk_verify.memory import require_memory
 from rntk_verify.networks.policy import Policy
@@ -44,12 +45,7 @@ def es_gradient(
     >>> torch.allclose(gradient, torch.tensor([1.0, 0.0]), atol=0.02)
     True
     """
-    sigma, population = require_positive(sigma, "sigma"), require_integer(population, "population", most=MAX_MEMBERS)
-    if (theta := require_finite(as_tensor(theta, "theta"), "theta")).ndim == 0:
-        raise ValueError("theta must have shape (..., l), got a single number")
-    if antithetic and population % 2:
-        raise ValueError(f"an antithetic population must be even, got {population}")
-    require_memory(4 * population * theta.numel() * theta.element_size(), theta.device, f"a population of {population}")
+    theta = _checked(theta, sigma, population, antithetic)
     shape = *theta.shape[:-1], population // 2 if antithetic else population, theta.shape[-1]
     noise = standard_normal(torch_stream(seed, "evolution"), *shape).to(theta)
     noise = torch.cat([noise, -noise], dim=-2) if antithetic else noise
@@ -57,10 +53,20 @@ def es_gradient(
     return Gradient((returns.unsqueeze(-1) * noise).mean(dim=-2) / sigma, returns)
 
 
+def _checked(theta: Array, sigma: float, population: int, antithetic: bool) -> Tensor:
+    require_positive(sigma, "sigma")
+    if require_integer(population, "population", most=MAX_MEMBERS) % 2 and antithetic:
+        raise ValueError(f"an antithetic population must be even, got {population}")
+    if (theta := require_finite(as_tensor(theta, "theta"), "theta")).ndim == 0:
+        raise ValueError("theta must have shape (..., l), got a single number")
+    require_memory(4 * population * theta.nbytes, theta.device, f"a population of {population}")
+    return theta
+
+
 def ascend(
     objective: Objective,
     space: Manifold,
-    theta: Tensor,
+    theta: Array,
     *,
     sigma: float,
     population: int,
@@ -76,20 +82,24 @@ def ascend(
     so that one step size serves rewards of any scale.
     """
     rng, step = stream(seed, "ascent"), require_positive(step, "step")
-    for tau in itertools.count(1):
-        with torch.no_grad():
-            estimate, returns = es_gradient(
-                objective, theta, sigma=sigma, population=population, antithetic=antithetic, seed=new_seed(rng)
-            )
+    decay = require_positive(decay, "decay", or_zero=True)
+    gradient = partial(es_gradient, objective, sigma=sigma, population=population, antithetic=antithetic)
+
+    @torch.no_grad()
+    def generations(theta: Tensor) -> Iterator[Generation]:
+        for tau in itertools.count(1):
+            estimate, returns = gradient(theta, seed=new_seed(rng))
             if normalize:
                 spread = returns.std(dim=-1, keepdim=True)
                 estimate = torch.where(spread > 0, estimate * sigma / spread, 0)
             theta = space.retract(theta + step * tau**-decay * space.tangent(theta, estimate))
-        yield Generation(tau, theta, returns)
+            yield Generation(tau, theta, returns)
+
+    return generations(_checked(theta, sigma, population, antithetic))
 
 
 def policy_objective(
-    policy: Policy, environment: Environment, space: Product | None = None, *, seed: int = 0
+    policy: Policy, environment: Environment, space: ParameterSpace | None = None, *, seed: int = 0
 ) -> Objective:
     """F∘Π: the return of one episode at the projection of each θ. A call computes each member's W path once.
 
@@ -138,7 +148,7 @@ def train_policy(
         normalize=True,
         seed=seed,
     )
-    for generation in itertools.islice(steps, require_integer(generations, "generations", least=0)):
+    for generation in itertools.islice(steps, require_integer(generations, "generations", least=0, most=10**9)):
         policy.move_to(space.split(generation.theta))
         means.append(generation.returns.mean().item())
         if callback:
@@ -149,6 +159,6 @@ def train_policy(
 @torch.no_grad()
 def evaluate_policy(policy: Policy, environment: Environment, episodes: int = 10, *, seed: int = 0) -> Tensor:
     """The returns of episodes that training never sees. The environment's statistics stay as they are."""
-    episodes = require_integer(episodes, "episodes", most=MAX_MEMBERS)
+    episodes, seed = require_integer(episodes, "episodes", most=MAX_MEMBERS), require_integer(seed, "seed", least=0)
     theta = {name: part.expand(episodes, *part.shape) for name, part in policy.point(policy.bias.double()).items()}
     return environment.returns(policy.controller(theta), seed, evaluation=True)

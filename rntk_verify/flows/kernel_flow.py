@@ -97,9 +97,9 @@ class KernelFlow:
         return self.wanted in solvers or (self.wanted == "auto" and not decomposed)
 
     def _by_cholesky(self, spans: Tensor) -> tuple[str, Tensor] | None:
-        return (
-            ("cholesky", self._interpolant) if self._considers("cholesky") and self._interpolant is not None else None
-        )
+        if not self._considers("cholesky") or self._interpolant is None:
+            return None
+        return "cholesky", self._interpolant
 
     @cached_property
     def _interpolant(self) -> Tensor | None:

@@ -50,9 +50,8 @@ class KernelMatrix:
     def streamed_product(self, vectors: Tensor) -> Tensor:
         """`vectors`·K for row vectors. Each block above the diagonal is computed once and used twice."""
         product = torch.zeros_like(vectors)
-        parts = list(
-            zip(self.x.split(self.side), vectors.split(self.side, 1), product.split(self.side, 1), strict=True)
-        )
+        side = self.side
+        parts = list(zip(self.x.split(side), vectors.split(side, 1), product.split(side, 1), strict=True))
         for index, (rows, row_vectors, row_product) in enumerate(parts):
             for columns, column_vectors, column_product in parts[index:]:
                 block = self.block(rows, columns)

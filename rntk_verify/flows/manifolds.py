@@ -98,7 +98,7 @@ class Stiefel(Manifold):
 
 
 @dataclass(frozen=True)
-class Product(Manifold):
+class ParameterSpace(Manifold):
     """Named parts, each with its shape and manifold, laid end to end along the last axis."""
 
     parts: dict[str, tuple[torch.Size, Manifold]]
@@ -109,9 +109,7 @@ class Product(Manifold):
         return sum(shape.numel() for shape, _ in self.parts.values())
 
     def join(self, named: dict[str, Tensor]) -> Tensor:
-        flat = [
-            named[k].reshape(*named[k].shape[: named[k].ndim - len(shape)], -1) for k, (shape, _) in self.parts.items()
-        ]
+        flat = [named[name][..., None].flatten(-len(shape) - 1) for name, (shape, _) in self.parts.items()]
         return torch.cat(flat, dim=-1)
 
     def split(self, theta: Tensor) -> dict[str, Tensor]:

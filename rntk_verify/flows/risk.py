@@ -11,7 +11,7 @@ from rntk_verify.data.sphere import directions, sample_sphere
 from rntk_verify.data.targets import RKHSTarget
 from rntk_verify.flows.kernel_flow import KernelFlow
 from rntk_verify.flows.spectral import EPS, Eigensystem, Noise, as_times
-from rntk_verify.inputs import Array, as_tensor, require_integer, require_positive
+from rntk_verify.inputs import Array, as_tensor, require_integer, require_placement, require_positive
 from rntk_verify.kernels.base import Kernel
 from rntk_verify.kernels.harmonics import harmonics, l2_gram
 from rntk_verify.kernels.spectrum import mercer_spectrum, multiplicity
@@ -75,9 +75,8 @@ def worst_case_risk(flow: KernelFlow, t: float, noise: float = 0.0) -> float:
     # What the kernel's sections at X have beyond these harmonics, made orthonormal in the RKHS.
     rest = Eigensystem.of(flow.matrix.whole - features @ features.T, Noise(0, 1e-9))
     whitened = rest.vectors / rest.values.sqrt()
-    overlaps = torch.cat(
-        [features * mu, (gram - features * mu @ features.T) @ whitened], dim=1
-    ).T  # with r(·, X), in L²
+    # The inner products in L² of this basis with r(·, X).
+    overlaps = torch.cat([features * mu, (gram - features * mu @ features.T) @ whitened], dim=1).T
     squares = torch.block_diag(mu.diag(), overlaps[len(mu) :] @ whitened)
     fits = flow.eigensystem.solve(torch.cat([features, whitened * rest.values], dim=1), flow.spans(times))[0]
     # ‖f − f̂‖² as a quadratic form in the coordinates of f.
@@ -97,13 +96,12 @@ def sampled_risk(
     device: torch.device | str = "cpu",
 ) -> Estimate:
     """The risk of any predictor on uniform points, summed over outputs. Leading axes of its result are kept."""
-    squares = []
+    squares, device = [], require_placement(dtype, device)
     seed = new_seed(stream(seed, "sampled risk"))  # or the points would be a training sample with the same seed
     for points in sample_sphere(require_integer(samples, "samples", least=2), dim, seed=seed).split(4096):
+        placed = points.to(device, dtype)
         with torch.no_grad():
-            guess, truth = (
-                as_tensor(f(points.to(device, dtype)), "a prediction").double() for f in (predictor, target)
-            )
+            guess, truth = (as_tensor(f(placed), "a prediction").double() for f in (predictor, target))
         if truth.shape[:1] != points.shape[:1] or guess.shape[-truth.ndim :] != truth.shape:
             raise ValueError(
                 f"on {len(points)} points the predictor gave {tuple(guess.shape)}, the target {tuple(truth.shape)}"

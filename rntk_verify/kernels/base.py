@@ -7,6 +7,7 @@ from typing import Protocol
 from torch import Tensor
 
 from rntk_verify.data.sphere import angles_between
+from rntk_verify.inputs import Array, as_rows, as_tensor, require_positive
 
 
 class Kernel(Protocol):
@@ -38,11 +39,15 @@ class AngleKernel:
     error: float
     gram_error: float
 
+    def __post_init__(self) -> None:
+        require_positive(self.error, "error", or_zero=True)
+        require_positive(self.gram_error, "gram_error", or_zero=True)
+
     def error_at(self, theta: Tensor) -> Tensor:
         return theta.new_full(theta.shape, self.error)
 
-    def at_angle(self, theta: Tensor) -> Tensor:
-        return self.function(theta.double())
+    def at_angle(self, theta: Array) -> Tensor:
+        return self.function(as_tensor(theta, "theta").double())
 
-    def __call__(self, x: Tensor, y: Tensor | None = None) -> Tensor:
-        return self.at_angle(angles_between(x, x if y is None else y)).to(x.dtype)
+    def __call__(self, x: Array, y: Array | None = None) -> Tensor:
+        return self.at_angle(angles_between(x := as_rows(x, "x"), x if y is None else y)).to(x.dtype)

@@ -28,14 +28,15 @@ class DotProductKernel:
 
     function: Callable[[Tensor], Array]
 
-    def profile(self, u: Tensor) -> Tensor:
+    def profile(self, u: Array) -> Tensor:
+        u = as_tensor(u, "u")
         values = as_tensor(self.function(u.double().clamp(-1, 1)), "the kernel's values").to(u.device)
         if values.shape != u.shape or not values.isfinite().all():
             raise ValueError(f"the kernel must return finite values in the shape of u, {tuple(u.shape)}, on [−1, 1]")
         return values
 
-    def at_angle(self, theta: Tensor) -> Tensor:
-        return self.profile(theta.double().cos()).double()
+    def at_angle(self, theta: Array) -> Tensor:
+        return self.profile(as_tensor(theta, "theta").double().cos()).double()
 
     def __call__(self, x: Array, y: Array | None = None) -> Tensor:
         first = as_rows(x, "x")

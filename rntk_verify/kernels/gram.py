@@ -27,8 +27,6 @@ class Gram(torch.autograd.Function):
         symmetric = y is None
         x, y = x.detach(), (x if y is None else y).detach()
         out = allocate((len(x), len(y)), x, f"a {len(x)}×{len(y)} Gram matrix")
-        if out.is_cpu and 0 < 16 * len(y) < min(len(x), 512):  # The CPU's loop runs along rows, and wants long ones.
-            return out.copy_(Gram.forward(y, x, profile, deviation).T)
         if out.numel():
             (fill_on_cpu if out.is_cpu else fill_on_device)(out, x, y, profile, deviation, symmetric)
         return _mirror(out) if symmetric else out

@@ -10,6 +10,7 @@ from rntk_verify.data.sphere import directions
 from rntk_verify.kernels import clenshaw, gaps
 from rntk_verify.kernels.profile import Profile
 from rntk_verify.kernels.tiles import FEW_DIMS, Tile, product_error, tiles
+from rntk_verify.memory import allocate
 
 _THREADS_FROM = 2**18  # entries; below it, starting threads costs more than they save
 _PAIRS_AT_ONCE = 2**18
@@ -17,6 +18,10 @@ _PAIRS_AT_ONCE = 2**18
 
 def fill_on_cpu(out: Tensor, x: Tensor, y: Tensor, profile: Profile, deviation: float, symmetric: bool) -> None:
     """Write the inner products into `out`, turn them into values on threads, then mend those near a cusp."""
+    if 16 * len(y) < min(len(x), 512):  # The loop runs along rows, and wants long ones.
+        fill_on_cpu(wide := allocate((len(y), len(x)), out), y, x, profile, deviation, symmetric)
+        out.copy_(wide.T)
+        return
     cover = list(tiles(out, upper=symmetric))
     fused = x.shape[1] if x.shape[1] <= FEW_DIMS else 0
     factors = np.ascontiguousarray(x.numpy()[:, :fused]), np.ascontiguousarray(y.numpy().T[:fused])

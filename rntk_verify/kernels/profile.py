@@ -30,9 +30,8 @@ class Profile:
         at_cusp = gap.abs() < _AT_THE_CUSP
         gap = torch.where(at_cusp, 1, gap)
         half = gap * sign_of(gap) / 2
-        return (self.series.derivative(coordinate(gap)) * (half.rsqrt() + (1 - half).rsqrt()) / 4).masked_fill(
-            at_cusp, 0
-        )
+        slope = self.series.derivative(coordinate(gap)) * (half.rsqrt() + (1 - half).rsqrt()) / 4
+        return slope.masked_fill(at_cusp, 0)
 
     def trusted_range(self, product_error: float) -> tuple[float, float]:
         """The inner products u for which an error of `product_error` in u costs at most half the accuracy."""

@@ -49,9 +49,8 @@ class ResidualNTK:
         if any(rows.dtype != working for rows in given.values()):
             points, deviations = [directions(rows).to(working) for rows in points], [2 * torch.finfo(working).eps]
         profile = self._profile(torch.promote_types(dtype, torch.float32))
-        return Gram.apply(points[0], None if y is None else points[1], profile, deviations[0] + deviations[-1]).to(
-            dtype
-        )
+        gram = Gram.apply(points[0], None if y is None else points[1], profile, deviations[0] + deviations[-1])
+        return gram.to(dtype)
 
     def profile(self, u: Array) -> Tensor:
         """r as a function of the inner product u in [−1, 1], for `u` of any shape."""

@@ -45,7 +45,8 @@ def multiplicity(dim: int, degree: int) -> int:
     >>> [multiplicity(3, k) for k in range(4)]
     [1, 3, 5, 7]
     """
-    dim, degree = require_integer(dim, "dim", least=2), require_integer(degree, "degree", least=0)
+    dim = require_integer(dim, "dim", least=2, most=MAX_DIM)
+    degree = require_integer(degree, "degree", least=0, most=MAX_DEGREE)
     return (2 * degree + dim - 2) * math.comb(degree + dim - 3, degree - 1) // degree if degree else 1
 
 

@@ -48,10 +48,8 @@ class ConvResidualNetwork(nn.Module):
 
     def __init__(self, classes: int = 10, filters: int = 32, *, seed: int = 0) -> None:
         super().__init__()
-        classes, filters = (
-            require_integer(classes, "classes", most=10**5),
-            require_integer(filters, "filters", most=1024),
-        )
+        classes = require_integer(classes, "classes", most=10**5)
+        filters = require_integer(filters, "filters", most=1024)
         generator = torch_stream(seed, "convolutional network")
         self.stem = _Convolution(3, filters, 1, generator)
         self.blocks = nn.Sequential(*(_Block(a * filters, b * filters, generator) for a, b in ((1, 1), (1, 2), (2, 4))))

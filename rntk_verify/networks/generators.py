@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rntk_verify.inputs import require_integer
-from rntk_verify.memory import require_memory
+from rntk_verify.memory import CPU, require_memory
 from rntk_verify.seeds import standard_normal, torch_stream
 
 
@@ -21,13 +21,9 @@ class GatedGenerator(nn.Module):
 
     def __init__(self, hidden: int, gates: int = 4, width: int = 8, *, seed: int = 0) -> None:
         super().__init__()
-        entries, units = (
-            require_integer(hidden, "hidden") ** 2,
-            (require_integer(gates, "gates"), require_integer(width, "width")),
-        )
-        require_memory(
-            16 * entries * gates * width, torch.device("cpu"), f"a gated generator for {hidden} hidden units"
-        )
+        entries = require_integer(hidden, "hidden") ** 2
+        units = require_integer(gates, "gates"), require_integer(width, "width")
+        require_memory(16 * entries * gates * width, CPU, f"a gated generator for {hidden} hidden units")
         generator = torch_stream(seed, "gated generator")
         self.inner = nn.Parameter(standard_normal(generator, entries, *units) / math.sqrt(hidden))
         self.offset = nn.Parameter(torch.zeros(units))

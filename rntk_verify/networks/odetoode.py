@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rntk_verify.flows.manifolds import Manifold, Stiefel, Symmetric, orthonormal
 from rntk_verify.flows.orthogonal import generated_path, isospectral_path
+from rntk_verify.inputs import require_positive
 from rntk_verify.networks.generators import FunctionGenerator, GatedGenerator
 from rntk_verify.networks.policy import Activation, Policy
 from rntk_verify.seeds import standard_normal, torch_stream
@@ -75,9 +76,8 @@ class NeuralODE(Policy):
         seed: int = 0,
     ) -> None:
         super().__init__(state_dim, hidden, action_dim, steps, activation, seed)
-        self.w = nn.Parameter(
-            standard_normal(torch_stream(seed, "neural ode"), hidden, hidden) * gain / math.sqrt(hidden)
-        )
+        entries = standard_normal(torch_stream(seed, "neural ode"), hidden, hidden)
+        self.w = nn.Parameter(entries * require_positive(gain, "gain", or_zero=True) / math.sqrt(hidden))
 
     def path(self, theta: dict[str, Tensor]) -> Tensor:
         w = theta["w"].unsqueeze(-3).contiguous()

@@ -8,12 +8,13 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from rntk_verify.flows.manifolds import Ball, Manifold, Product, Stiefel, orthonormal
-from rntk_verify.inputs import Array, as_tensor, require_integer
-from rntk_verify.memory import require_memory
+from rntk_verify.flows.manifolds import Ball, Manifold, ParameterSpace, Stiefel, orthonormal
+from rntk_verify.inputs import Array, as_tensor, require_integer, require_positive
+from rntk_verify.memory import CPU, require_memory
 from rntk_verify.precision import working_dtype
 from rntk_verify.seeds import standard_normal, torch_stream
 
+MAX_STEPS = 10**8
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 ACTIVATIONS: dict[str, Activation] = {"abs": torch.abs, "relu": torch.relu, "tanh": torch.tanh}
 
@@ -55,12 +56,13 @@ class Policy(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.state_dim, self.hidden = require_integer(state_dim, "state_dim"), require_integer(hidden, "hidden")
-        self.action_dim, self.steps = require_integer(action_dim, "action_dim"), require_integer(steps, "steps")
+        self.action_dim = require_integer(action_dim, "action_dim")
+        self.steps = require_integer(steps, "steps", most=MAX_STEPS)
         if not callable(activation) and activation not in ACTIVATIONS:
             raise ValueError(f"activation must be a function or one of {', '.join(ACTIVATIONS)}, got {activation!r}")
         self.activation = activation if callable(activation) else ACTIVATIONS[activation]
         size = 4 * hidden * (6 * hidden + 2 * state_dim + 2 * action_dim)
-        require_memory(size, torch.device("cpu"), f"a policy with {hidden} hidden units")
+        require_memory(size, CPU, f"a policy with {hidden} hidden units")
         generator = torch_stream(seed, "policy")
         self.encoder = nn.Parameter(orthonormal(standard_normal(generator, hidden, state_dim)))
         self.decoder = nn.Parameter(orthonormal(standard_normal(generator, action_dim, hidden)))
@@ -73,10 +75,13 @@ class Policy(nn.Module, ABC):
     def manifolds(self, radius: float) -> dict[str, Manifold]:
         return {"encoder": Stiefel(), "decoder": Stiefel()}
 
-    def space(self, radius: float = math.inf, bias_radius: float = math.inf) -> Product:
+    def space(self, radius: float = math.inf, bias_radius: float = math.inf) -> ParameterSpace:
         """Where θ lives. Its projection Π keeps ‖Q‖₂ and ‖N̂‖₂ within `radius` (D), and ‖b‖ within `bias_radius`."""
+        for name, limit in (("radius", radius), ("bias_radius", bias_radius)):
+            if limit != math.inf:
+                require_positive(limit, name)
         kinds = self.manifolds(radius) | {"bias": Ball(bias_radius)}
-        return Product({name: (raw.shape, kinds.get(name, Manifold())) for name, raw in self.named_parameters()})
+        return ParameterSpace({name: (raw.shape, kinds.get(name, Manifold())) for name, raw in self.named_parameters()})
 
     def point(self, like: Tensor | None = None) -> dict[str, Tensor]:
         """θ on its manifolds, by name, in the dtype and on the device of `like`."""

@@ -8,7 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from rntk_verify.inputs import Array, as_rows, promote, require_finite, require_integer
+from rntk_verify.inputs import Array, as_rows, promote, require_finite, require_integer, require_placement
 from rntk_verify.kernels.residual_ntk import ResidualNTK
 from rntk_verify.kernels.tangent import Factors, ResidualPass, gram_of_gradients, output_scale
 from rntk_verify.memory import require_memory
@@ -79,7 +79,8 @@ class ResidualNetwork(nn.Module):
         self.mirrored, self.normalized = mirrored, normalized
         copies = 2 if mirrored else 1
         count = self.width * (2 * copies * self.depth * self.width + self.dim + (self.outputs or 1))
-        require_memory(count * dtype.itemsize, torch.device(device), f"a network of width {width} and depth {depth}")
+        device = require_placement(dtype, device)
+        require_memory(count * dtype.itemsize, device, f"a network of width {width} and depth {depth}")
 
         generator = torch_stream(seed, "residual network")
 

@@ -5,10 +5,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from rntk_verify.inputs import Array, as_rows, require_finite, require_integer, require_positive
 
-def maximise(score: Callable[[Tensor], Tensor], starts: Tensor, steps: int = 30, rate: float = 0.1) -> Tensor:
+
+def maximise(score: Callable[[Tensor], Tensor], starts: Array, steps: int = 30, rate: float = 0.1) -> Tensor:
     """The best point that sign-momentum ascent meets from the rows of `starts`. `score` gives one number a row."""
-    point, momentum = starts.detach(), torch.zeros_like(starts)
+    steps, rate = require_integer(steps, "steps", least=0, most=10**6), require_positive(rate, "rate")
+    point = require_finite(as_rows(starts, "starts"), "starts").detach()
+    if len(point) == 0:
+        raise ValueError("starts must have one or more rows")
+    momentum = torch.zeros_like(point)
     best, best_score = point[0], -torch.inf
     for step in range(steps + 1):
         with torch.enable_grad():

@@ -1,13 +1,11 @@
-"""From a claim's declared inputs to cases: drawing, pinning, the user's data, and storage."""
+"""From a claim's declared inputs to cases: drawing, pinning, and the user's data."""
 
 import inspect
 import json
-import math
 import typing
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
 import torch
 from hypothesis import strategies as st
 from torch import Tensor
@@ -17,19 +15,13 @@ from rntk_verify.data.sphere import project_to_sphere
 from rntk_verify.seeds import stream
 from rntk_verify.verify.claims import Claim, call_with
 from rntk_verify.verify.options import Options, Profile, UsageError
+from rntk_verify.verify.settings import parse_value
+from rntk_verify.verify.stored_cases import DataRows
 
 Case: TypeAlias = dict[str, Any]
 _ANY_ARCHITECTURE = {"depth": 2, "branch_scale": 0.5}
 FEW_EXAMPLES = 4  # Claims with no more are costly: they get random cases, and no shrinking.
 _EFFORT = {Profile.QUICK: (1, 1), Profile.STANDARD: (5, 2), Profile.THOROUGH: (25, 4)}  # for cheap and costly claims
-
-
-@dataclass(frozen=True)
-class Range:
-    """In `Annotated[int, Range(1, 9)]` on a claim's parameter: the values that `--set` may give it."""
-
-    least: float
-    most: float
 
 
 @dataclass(frozen=True)
@@ -50,23 +42,22 @@ class Points:
     data_examples: int | None = None
 
 
-@dataclass(frozen=True)
-class DataRows:
-    rows: list[int]
-
-
 class CaseSource:
     """The cases of one claim in one run."""
 
     def __init__(self, claim: Claim, options: Options, data: Dataset | None) -> None:
         self.claim, self.options = claim, options
-        self.pins = {name: _parse(claim, name, text) for name, text in options.settings.items() if name in claim.inputs}
+        self.pins = {
+            name: _pinned(claim, name, text) for name, text in options.settings.items() if name in claim.inputs
+        }
         self.points = next((source for source in claim.inputs.values() if isinstance(source, Points)), None)
         self.data = data.points if data and self.points else None
         self.labels = data.labels if data else None
         # A user's kernel or model has no depth or branch scale, so their cases do not show any.
         own = claim.accepts and getattr(options, claim.accepts)
         self.unused = {name: value for name, value in _ANY_ARCHITECTURE.items() if own and name in claim.inputs}
+        if pinned := self.unused.keys() & self.pins.keys():
+            raise UsageError(f"--set {min(pinned)} has no effect on your own {claim.accepts}")
         if self.data is not None:
             self.pins["dim"] = self.data.shape[1]
 
@@ -137,66 +128,11 @@ class CaseSource:
         return st.integers(0, 2**20 if count < total else 0).map(subsample)
 
 
-def stored(value: Any) -> Any:
-    """A case, or a part of one, as JSON values."""
-    if isinstance(value, Tensor | np.ndarray):
-        return {"tensor": value.tolist(), "shape": list(value.shape), "dtype": str(value.dtype)}
-    if isinstance(value, DataRows):
-        return {"rows": value.rows}
-    if isinstance(value, dict):
-        return {str(name): stored(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [stored(item) for item in value]
-    if isinstance(value, np.generic):
-        return stored(value.item())
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"float": repr(value)}
-    return value if isinstance(value, bool | int | float | str | None) else {"repr": repr(value)}
-
-
-def restored(value: Any) -> Any:
-    """The inverse of `stored`, except that tuples come back as lists."""
-    match value:
-        case {"tensor": entries, "shape": shape, "dtype": str(dtype)} if dtype.startswith("torch."):
-            return torch.tensor(entries, dtype=getattr(torch, dtype.removeprefix("torch."))).view(shape)
-        case {"tensor": entries, "shape": shape, "dtype": dtype}:
-            return np.array(entries, dtype=dtype).reshape(shape)
-        case {"rows": rows, **others} if not others:
-            return DataRows(rows)
-        case {"float": text, **others} if not others:
-            return float(text)
-        case dict():
-            return {name: restored(item) for name, item in value.items()}
-        case list():
-            return [restored(item) for item in value]
-    return value
-
-
-def _parse(claim: Claim, name: str, text: str) -> Any:
+def _pinned(claim: Claim, name: str, text: object) -> Any:
     """The value of `--set name=text`, checked against the parameter's annotation if it has one."""
+    if isinstance(claim.inputs[name], Points):
+        raise UsageError(f"--set cannot give {name}; pass your points with --data")
     hints = inspect.get_annotations(claim.body, eval_str=True)
     for unpacked in [hint for hint in hints.values() if typing.get_origin(hint) is typing.Unpack]:
         hints |= typing.get_type_hints(typing.get_args(unpacked)[0], include_extras=True)
-    hint = hints.get(name)
-    kind, *notes = typing.get_args(hint) if typing.get_origin(hint) is typing.Annotated else [hint]
-    if isinstance(claim.inputs[name], Points):
-        raise UsageError(f"--set cannot give {name}; pass your points with --data")
-    if typing.get_origin(kind) is typing.Literal or kind is bool:
-        choices = {str(choice).lower(): choice for choice in typing.get_args(kind) or (True, False)}
-        if text.lower() not in choices:
-            raise UsageError(f"--set {name} takes one of {', '.join(choices)}, got {text!r}")
-        return choices[text.lower()]
-    if kind not in (int, float, str, None):
-        raise UsageError(f"--set cannot give {name}: it is not a number or a word in {claim.id}")
-    for convert in [kind] if kind else [int, float, str]:
-        try:
-            value = convert(text)
-            break
-        except ValueError:
-            continue
-    else:
-        raise UsageError(f"--set {name} takes {'an integer' if kind is int else 'a number'}, got {text!r}")
-    for allowed in notes:
-        if isinstance(allowed, Range) and not allowed.least <= value <= allowed.most:
-            raise UsageError(f"--set {name} must be from {allowed.least} to {allowed.most} in {claim.id}, got {text}")
-    return value
+    return parse_value(name, str(text), hints.get(name), owner=claim.id)

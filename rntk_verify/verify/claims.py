@@ -83,6 +83,9 @@ def claim(
     """
     if not isinstance(id, str) or not re.fullmatch(r"\w[\w.-]*", id) or id in list(Verdict):
         raise ValueError(f"a claim's id is made of letters, digits, '.', '-' and '_' and is no verdict, got {id!r}")
+    if accepts not in ("kernel", "model", None):
+        raise ValueError(f"accepts must be 'kernel' or 'model', got {accepts!r}")
+    examples = require_integer(examples, "examples", most=10**6)
     if fault and erratum:
         raise ValueError(f"{id} has both a fault and an erratum; an erratum's control is the repaired form")
 
@@ -93,18 +96,7 @@ def claim(
             raise TypeError(f"{id} takes {', '.join(missing)}, which its @cases does not give")
         if unknown := [name for name in first or {} if name not in inputs]:
             raise TypeError(f"{id} has {', '.join(unknown)} in first, but not in its @cases")
-        return Claim(
-            id,
-            body,
-            source,
-            inputs,
-            require_integer(examples, "examples"),
-            stream or id,
-            first or {},
-            fault,
-            erratum,
-            accepts,
-        )
+        return Claim(id, body, source, inputs, examples, stream or id, first or {}, fault, erratum, accepts)
 
     return declare
 

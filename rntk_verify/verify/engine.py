@@ -1,6 +1,8 @@
 """Hypothesis, set up so that a seed alone decides the examples."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum, auto
 from typing import Any
 from unittest import mock
 
@@ -8,6 +10,43 @@ import hypothesis
 from hypothesis import HealthCheck, Phase
 from hypothesis import strategies as st
 from hypothesis.internal.conjecture import providers
+
+
+class Next(Enum):
+    """What follows a case that violates a claim."""
+
+    SHRINK = auto()
+    STOP = auto()
+
+
+class _Shrink(Exception):
+    pass
+
+
+class _Leave(BaseException):
+    """Hypothesis would shrink any `Exception`."""
+
+
+def hunt(strategy: st.SearchStrategy[Any], visit: Callable[[Any], float | Next], examples: int, seed: int) -> None:
+    """Steer toward examples to which `visit` gives a high number. A crash of `visit` is raised without shrinking."""
+    crashes = []
+
+    def test(example: Any) -> None:
+        try:
+            outcome = visit(example)
+        except hypothesis.errors.UnsatisfiedAssumption:
+            raise
+        except Exception as error:
+            crashes.append(error)
+            outcome = Next.STOP
+        if isinstance(outcome, Next):
+            raise _Shrink if outcome is Next.SHRINK else _Leave
+        hypothesis.target(outcome)
+
+    with suppress(_Shrink, _Leave):
+        explore(strategy, test, examples, seed)
+    if crashes:
+        raise crashes[0]
 
 
 def explore(strategy: st.SearchStrategy[Any], test: Callable[[Any], None], examples: int, seed: int) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rntk_verify.inputs import Array
-from rntk_verify.verify.evidence import Evidence, measurements
+from rntk_verify.inputs import Array, require_number, require_positive
+from rntk_verify.verify.evidence import Evidence, allowance, measurements
 from rntk_verify.verify.statistics import Interval, frequency_interval, mean_interval, slope_interval
 from rntk_verify.verify.verdicts import Finding, Verdict
 
@@ -28,8 +28,12 @@ class Target:
     def __post_init__(self) -> None:
         if (self.exactly is None) == (self.at_least is None and self.at_most is None):
             raise ValueError("give either exactly, or at_least, at_most or both")
-        if not 0 <= self.margin < math.inf or (self.exactly is not None and self.margin == 0):
-            raise ValueError(f"margin must be finite and not negative, and positive with exactly; got {self.margin}")
+        for name in ("at_least", "at_most", "exactly"):
+            if (limit := getattr(self, name)) is not None:
+                object.__setattr__(self, name, require_number(limit, name))
+        object.__setattr__(self, "margin", require_positive(self.margin, "margin", or_zero=self.exactly is None))
+        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
+            raise ValueError(f"at_least = {self.at_least} lies above at_most = {self.at_most}")
 
     def __str__(self) -> str:
         if self.exactly is not None:
@@ -75,8 +79,9 @@ def rate(
     `values` of shape (replicates, sizes) are random, with independent rows; p gets a confidence interval.
     `values` of shape (sizes,) are exact up to `rounding`; the interval holds every slope between neighbours.
     """
-    target = Target(at_least, at_most, exactly, margin)
-    x, y, error = (measurements(what, side).numpy() for side in (sizes, values, rounding))
+    target, log_power = Target(at_least, at_most, exactly, margin), require_number(log_power, "log_power")
+    x, y = measurements(f"the sizes of {what}", sizes).numpy(), measurements(what, values).numpy()
+    error = allowance(what, rounding).numpy()
     if x.ndim != 1 or y.ndim > 2 or y.shape[-1:] != x.shape or len(np.unique(x)) != len(x) or len(x) < 2:
         raise ValueError(f"{what} needs two or more distinct sizes and a value for each, got {x.shape} and {y.shape}")
     if (x <= (1 if log_power else 0)).any():
@@ -117,6 +122,7 @@ def bounded(what: str, sizes: Array, values: Array, *, margin: float, below_too:
 def with_probability(what: str, held: Array, *, at_least: float, margin: float = 0.0) -> Evidence:
     """An event has probability `at_least`, given whether it `held` in each of some independent trials."""
     trials, target = measurements(what, held).flatten(), Target(at_least, None, None, margin)
+    require_positive(at_least, "at_least", most=1)
     if not ((trials == 0) | (trials == 1)).all():
         raise ValueError(f"{what} needs one boolean for each trial")
 

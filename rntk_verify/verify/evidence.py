@@ -47,7 +47,7 @@ def unmet(what: str, reason: str) -> Evidence:
 
 def observed(what: str, value: float | Tensor) -> Evidence:
     """A figure for the report, with no bearing on the verdict. The largest over all cases is shown."""
-    number = float(value)
+    number = measurements(f"the value of {what}", value).item()
     return Evidence.of(Finding(what, None, f"{number:.4g}", value=number, severity=number))
 
 
@@ -63,7 +63,7 @@ def at_least(what: str, value: Array, bound: Array, *, rounding: Array = 0.0) ->
 
 def equal(what: str, value: Array, expected: Array, *, rounding: Array = 0.0) -> Evidence:
     """value = expected in every entry, up to `rounding`."""
-    value, expected, rounding = _aligned(what, value, expected, rounding)
+    value, expected, rounding = _aligned(what, rounding, value=value, expected=expected)
     finding = _inequality(what, (value - expected).abs(), 0, rounding, sign=1)
     got, wanted = (side[finding.details["entry"]].item() for side in (value, expected))
     measured = f"{got:.6g}" if finding.verdict == Verdict.REFUTED else f"off by {abs(got - wanted):.1e}"
@@ -73,7 +73,7 @@ def equal(what: str, value: Array, expected: Array, *, rounding: Array = 0.0) ->
 
 def positive(what: str, value: Array, *, rounding: Array) -> Evidence:
     """value > 0 in every entry. Within `rounding` of zero nothing can be said, and that is inconclusive."""
-    value, rounding = _aligned(what, value, rounding)
+    value, rounding = _aligned(what, rounding, value=value)
     worst = (value - rounding).argmin()
     least, floor = value[worst].item(), rounding[worst].item()
     refuted = bool((value <= -rounding).any())
@@ -91,12 +91,26 @@ def measurements(what: str, values: Array) -> Tensor:
     return require_finite(numbers, what)
 
 
-def _aligned(what: str, *sides: Array) -> list[Tensor]:
-    return [side.flatten() for side in torch.broadcast_tensors(*(measurements(what, side) for side in sides))]
+def allowance(what: str, rounding: Array) -> Tensor:
+    errors = measurements(f"the rounding of {what}", rounding)
+    if (errors < 0).any():
+        raise ValueError(f"the rounding of {what} must be 0 or more, got {errors.min().item()}")
+    return errors
+
+
+def _aligned(what: str, rounding: Array, **sides: Array) -> list[Tensor]:
+    """The sides and then the rounding, as vectors of one length."""
+    tensors = [measurements(f"the {name} of {what}", side) for name, side in sides.items()]
+    tensors.append(allowance(what, rounding))
+    try:
+        return [side.flatten() for side in torch.broadcast_tensors(*tensors)]
+    except RuntimeError as error:
+        shapes = ", ".join(str(tuple(side.shape)) for side in tensors)
+        raise ValueError(f"the {', '.join(sides)} and rounding of {what} must broadcast, got {shapes}") from error
 
 
 def _inequality(what: str, value: Array, bound: Array, rounding: Array, sign: int) -> Finding:
-    value, bound, rounding = _aligned(what, value, bound, rounding)
+    value, bound, rounding = _aligned(what, rounding, value=value, bound=bound)
     excess = sign * (value - bound) - rounding
     # The share of the room that is used: value/bound for an upper bound, bound/value for a positive lower one.
     room = torch.where((bound > 0) & (sign < 0), value.abs(), bound.abs()) + rounding

@@ -1,7 +1,10 @@
 """The options of one run."""
 
+import difflib
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
+from numbers import Integral, Real
 
 from rntk_verify.verify.verdicts import Verdict
 
@@ -33,13 +36,18 @@ class Options:
     model: str | None = None
     files: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        require_known(self.profile, list(Profile), "profile")
+        for verdict in self.fail_on:
+            require_known(verdict, list(Verdict), "verdict in fail_on")
+        if isinstance(self.seed, bool) or not isinstance(self.seed, Integral) or self.seed < 0:
+            raise UsageError(f"the seed must be an integer from 0 up, got {self.seed!r}")
+        if not (isinstance(self.false_refutations, Real) and 1e-12 <= float(self.false_refutations) <= 0.5):
+            raise UsageError(f"false_refutations must be from 1e-12 to 0.5, got {self.false_refutations!r}")
 
-def parse_settings(pairs: list[str]) -> dict[str, str]:
-    settings: dict[str, str] = {}
-    for pair in pairs:
-        name, _, value = pair.partition("=")
-        if not name or not value:
-            raise UsageError(f"--set takes NAME=VALUE, got {pair!r}")
-        if settings.setdefault(name.replace("-", "_"), value) != value:
-            raise UsageError(f"--set gives {name} two values")
-    return settings
+
+def require_known(name: str, known: Collection[str], kind: str) -> None:
+    if name not in known:
+        close = difflib.get_close_matches(str(name), known, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"there are: {', '.join(sorted(known)) or 'none'}"
+        raise UsageError(f"{name} is no {kind}; {hint}")

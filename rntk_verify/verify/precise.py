@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rntk_verify.kernels.base import AngleKernel
-from rntk_verify.kernels.recursion import branch_weight
+from rntk_verify.kernels.residual_ntk import ResidualNTK
 
 DIGITS = 40
 MAX_OPERATIONS = 2_000_000
@@ -21,6 +21,7 @@ class TooLargeToConfirm(Exception):
 
 def precise_kernel(depth: int, branch_scale: float, branch_factor: Callable[[int], Any] | None = None) -> AngleKernel:
     """Eq. 5 of Lai et al., term by term. `branch_factor(l)` replaces (1 + a²)^(l−1) in K_l."""
+    weight = ResidualNTK(depth, branch_scale).branch_weight
 
     @functools.cache
     def value(theta: float) -> float:
@@ -42,7 +43,7 @@ def precise_kernel(depth: int, branch_scale: float, branch_factor: Callable[[int
 
     eps = torch.finfo(torch.float64).eps
     # An angle between two points is good to a few eps, which the kernel's slope then magnifies.
-    return AngleKernel(at_angle, error=eps, gram_error=8 * eps * (1 + branch_weight(branch_scale) * depth))
+    return AngleKernel(at_angle, error=eps, gram_error=8 * eps * (1 + weight * depth))
 
 
 def precise_path(w0: Tensor, q: Tensor, n: Tensor, steps: int = 25) -> Tensor:

@@ -1,10 +1,9 @@
 """A run: options that have been checked against the claims, and the data that they name."""
 
-import difflib
 import os
 import platform
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from rntk_verify import __version__
 from rntk_verify.data.files import read_dataset
 from rntk_verify.verify.cases import CaseSource
 from rntk_verify.verify.claims import Claim
-from rntk_verify.verify.options import Options, UsageError
+from rntk_verify.verify.options import Options, UsageError, require_known
 from rntk_verify.verify.own import with_own_objects
 from rntk_verify.verify.search import Search
 from rntk_verify.verify.subject import Subject
@@ -85,13 +84,6 @@ def check_claim(claim: Claim, *, control: bool = False, **options: Any) -> Resul
     if control and not claim.has_control:
         raise UsageError(f"{claim.id} has neither a fault nor an erratum, so it has no control")
     return Run([claim], Options(**options)).check(claim, control)
-
-
-def require_known(name: str, known: Collection[str], kind: str) -> None:
-    if name not in known:
-        close = difflib.get_close_matches(name, known, n=1)
-        hint = f"did you mean {close[0]}?" if close else f"there are: {', '.join(sorted(known)) or 'none'}"
-        raise UsageError(f"{name} is no {kind}; {hint}")
 
 
 def usable_device(name: str) -> torch.device:

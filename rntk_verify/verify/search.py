@@ -5,31 +5,21 @@ import math
 import time
 import traceback
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import hypothesis
-
 from rntk_verify.seeds import new_seed, stream
-from rntk_verify.verify.cases import FEW_EXAMPLES, Case, CaseSource, restored, stored
+from rntk_verify.verify.cases import FEW_EXAMPLES, Case, CaseSource
 from rntk_verify.verify.claims import call_with
-from rntk_verify.verify.engine import draw, explore
+from rntk_verify.verify.engine import Next, draw, hunt
 from rntk_verify.verify.evidence import STATED_PREMISES, Evidence, PremiseUnmet
 from rntk_verify.verify.precise import TooLargeToConfirm
+from rntk_verify.verify.stored_cases import restored, stored
 from rntk_verify.verify.subject import Subject
 from rntk_verify.verify.verdicts import Finding, Result, Verdict
 
 SHRINKS_PER_EXAMPLE = 10
 _WEIGHT = {None: 0, Verdict.SUPPORTED: 1, Verdict.INCONCLUSIVE: 2, Verdict.REFUTED: 3}
-
-
-class _Violated(Exception):
-    """Asks Hypothesis to shrink the case."""
-
-
-class _Stop(BaseException):
-    """Leaves Hypothesis at once, without shrinking."""
 
 
 class Search:
@@ -52,11 +42,8 @@ class Search:
         try:
             if known is not None:
                 if not self.source.could_draw(known):
-                    raise ValueError(
-                        "the stored case does not fit this claim's inputs, or holds values that JSON cannot"
-                    )
-                with suppress(_Violated, _Stop):
-                    self._visit(restored(known))
+                    raise ValueError("the stored case does not fit this claim's inputs, or JSON could not hold it")
+                self._visit(restored(known))
             if searching and not self.violation:
                 self._search()
             outcome = self._confirm(*self.violation) if self.violation else self._conclude()
@@ -97,55 +84,53 @@ class Search:
         return [replace(piece.judge(alpha), case=values) for piece in evidence]
 
     def _search(self) -> None:
-        seeds, crashes = stream(self.source.options.seed, self.claim.stream, "cases"), []
+        source, seeds = self.source, stream(self.source.options.seed, self.claim.stream, "cases")
+        costly = self.claim.examples <= FEW_EXAMPLES
+        if self.claim.first:
+            outcome = self._visit(*draw(source.strategy(self.claim.first), 1, new_seed(seeds)))
+            # Otherwise the search may yet find a violation that it can shrink. An erratum keeps the paper's case.
+            if self.violation and (outcome is Next.STOP or costly or self.claim.erratum):
+                return
+        if not costly:
+            hunt(source.strategy({}), self._visit_or_shrink, source.examples, new_seed(seeds))
+            return
+        for case in draw(source.strategy({}), source.examples, new_seed(seeds)):
+            self._visit(case)
+            if self.violation:
+                return
 
-        def test(case: Case) -> None:
-            try:
-                severity = self._visit(case)
-            except (_Violated, hypothesis.errors.UnsatisfiedAssumption):
-                raise
-            except Exception as error:
-                crashes.append(error)
-                raise _Stop from None
-            hypothesis.target(severity)
-
-        try:
-            if self.claim.first:
-                # A violation here is kept unless the search finds and shrinks its own. An erratum keeps the paper's.
-                with suppress(*() if self.claim.erratum else (_Violated,)):
-                    self._visit(*draw(self.source.strategy(self.claim.first), 1, new_seed(seeds)))
-            if self.claim.examples > FEW_EXAMPLES:
-                explore(self.source.strategy({}), test, self.source.examples, new_seed(seeds))
-            else:
-                for case in draw(self.source.strategy({}), self.source.examples, new_seed(seeds)):
-                    self._visit(case)
-        except (_Violated, _Stop):
-            pass
-        if crashes and not self.violation:
-            raise crashes[0]
-
-    def _visit(self, case: Case) -> float:
+    def _visit(self, case: Case) -> float | Next:
         """Take in one case, and say how near it came to a bound."""
-        self.cases += not self.violation
-        self.shrinks += bool(self.violation)
-        if self.shrinks > SHRINKS_PER_EXAMPLE * self.source.examples:
-            raise _Stop
+        self.cases += 1
         try:
             findings = self.evaluate(case)
         except PremiseUnmet as premise:
-            self.unmet[str(premise)] += not self.violation
+            self.unmet[str(premise)] += 1
             return 0.0
-        if any(found.verdict == Verdict.REFUTED and not found.sampled for found in findings):
-            self.violation = case, findings
-            raise _Violated
-        if not self.violation:
+        exact = _violated_exactly(findings)
+        if not exact:
             findings = self._resample(case, findings)
-            if _refuted(findings):
-                # Shrinking would test many more intervals, and end on the unluckiest.
-                self.violation = case, findings
-                raise _Stop
-            self._record(findings)
-        return max((found.severity for found in findings if found.details.get("bound")), default=0.0)
+        if _refuted(findings):
+            self.violation = case, findings
+            # Shrinking a sampled violation would test many more intervals, and end on the unluckiest.
+            return Next.SHRINK if exact else Next.STOP
+        self._record(findings)
+        return _nearness(findings)
+
+    def _visit_or_shrink(self, case: Case) -> float | Next:
+        if not self.violation:
+            return self._visit(case)
+        self.shrinks += 1
+        if self.shrinks > SHRINKS_PER_EXAMPLE * self.source.examples:
+            return Next.STOP
+        try:
+            findings = self.evaluate(case)
+        except Exception:  # A case that crashes, or lies outside the premise, is no smaller counterexample.
+            return 0.0
+        if not _violated_exactly(findings):
+            return _nearness(findings)
+        self.violation = case, findings
+        return Next.SHRINK
 
     def _resample(self, case: Case, findings: list[Finding]) -> list[Finding]:
         """Replace each sampled refutation by what fresh samples say."""
@@ -156,8 +141,8 @@ class Search:
             second = {found.what: found for found in self.evaluate(case, fresh=True)}
         except PremiseUnmet:
             second = {}
-        lost = {"verdict": Verdict.INCONCLUSIVE, "reason": "fresh samples did not meet the premise; try another seed"}
-        return [second.get(f.what, replace(f, **lost)) if f.what in doubted else f for f in findings]  # type: ignore[arg-type]
+        lost = "fresh samples did not meet the premise; try another seed"
+        return [second.get(f.what, _doubted(f, lost)) if f.what in doubted else f for f in findings]
 
     def _record(self, findings: list[Finding]) -> None:
         for found in findings:
@@ -166,29 +151,21 @@ class Search:
             self.worst[found.what] = max(rivals, key=lambda f: (_WEIGHT[f.verdict], bool(f.measured), f.severity))
 
     def _confirm(self, case: Case, findings: list[Finding]) -> dict[str, Any]:
-        exact = {found.what for found in _refuted(findings) if not found.sampled}
-        how = "confirmed on fresh samples"
-        if exact:
-            own = self.subject.own_kernel or self.subject.own_model
-            how = (
-                "beyond rounding; your code has no higher precision to confirm it in"
-                if own
-                else "confirmed in higher precision"
-            )
+        confirmed, reason = set[str](), ""
+        if exact := _violated_exactly(findings):
             findings = self._resample(case, findings)
             try:
-                confirmed = exact & {found.what for found in _refuted(self.evaluate(case, precise=True))}
-                doubt = "a violation vanished in higher precision: the fast code or the rounding allowance is at fault"
+                confirmed = exact & _violated_exactly(self.evaluate(case, precise=True))
+                reason = "a violation vanished in higher precision: the fast code or the rounding allowance is at fault"
             except (TooLargeToConfirm, PremiseUnmet) as obstacle:
-                confirmed, doubt = set(), f"a violation could not be confirmed: {obstacle}"
-            findings = [
-                replace(f, verdict=Verdict.INCONCLUSIVE, reason=doubt) if f.what in exact - confirmed else f
-                for f in findings
-            ]
-            if not confirmed:
-                how = "confirmed on fresh samples" if _refuted(findings) else doubt
+                reason = f"a violation could not be confirmed: {obstacle}"
+            findings = [_doubted(found, reason) if found.what in exact - confirmed else found for found in findings]
+        if confirmed and (self.subject.own_kernel or self.subject.own_model):
+            reason = "beyond rounding; your code has no higher precision to confirm it in"
+        elif _refuted(findings):
+            reason = "confirmed in higher precision" if confirmed else "confirmed on fresh samples"
         verdict = Verdict.REFUTED if _refuted(findings) else Verdict.INCONCLUSIVE
-        return {"verdict": verdict, "reason": how, "findings": findings, "counterexample": stored(case)}
+        return {"verdict": verdict, "reason": reason, "findings": findings, "counterexample": stored(case)}
 
     def _conclude(self) -> dict[str, Any]:
         findings = [replace(found, cases=self.counts[what]) for what, found in self.worst.items()]
@@ -204,3 +181,15 @@ class Search:
 
 def _refuted(findings: list[Finding]) -> list[Finding]:
     return [found for found in findings if found.verdict == Verdict.REFUTED]
+
+
+def _violated_exactly(findings: list[Finding]) -> set[str]:
+    return {found.what for found in _refuted(findings) if not found.sampled}
+
+
+def _nearness(findings: list[Finding]) -> float:
+    return max((found.severity for found in findings if found.details.get("bound")), default=0.0)
+
+
+def _doubted(finding: Finding, reason: str) -> Finding:
+    return replace(finding, verdict=Verdict.INCONCLUSIVE, reason=reason)

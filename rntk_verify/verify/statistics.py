@@ -22,11 +22,8 @@ def mean_interval(samples: np.ndarray, alpha: float) -> Interval:
     """
     if (count := len(samples)) < 3:
         raise ValueError(f"an interval needs at least 3 replicates, got {count}")
-    mean, deviation, t = (
-        float(samples.mean()),
-        float(samples.std(ddof=1)),
-        float(-special.stdtrit(count - 1, alpha / 2)),
-    )
+    mean, deviation = float(samples.mean()), float(samples.std(ddof=1))
+    t = float(-special.stdtrit(count - 1, alpha / 2))
     skewness = float((((samples - mean) / deviation) ** 3).mean()) if deviation else 0.0
     error, stretch = deviation / count**0.5, skewness * (2 * t * t + 1) / (6 * count**0.5)
     return Interval(mean, mean - error * (t - min(stretch, 0)), mean + error * (t + max(stretch, 0)))

@@ -15,7 +15,8 @@ from torch import Tensor
 from rntk_verify.data.sphere import directions
 from rntk_verify.flows.manifolds import orthonormal, symmetric_part
 from rntk_verify.seeds import stream
-from rntk_verify.verify.cases import Points, Range, by_profile
+from rntk_verify.verify.cases import Points, by_profile
+from rntk_verify.verify.settings import Range
 
 Depth = Annotated[int, Range(1, 1000)]
 BranchScale = Annotated[float, Range(1e-6, 100)]

@@ -20,6 +20,7 @@ from rntk_verify.kernels.sampler import sample_tangent_kernel
 from rntk_verify.kernels.spectrum import multiplicity
 from rntk_verify.networks.policy import Activation
 from rntk_verify.networks.residual import ResidualNetwork
+from rntk_verify.precision import working_dtype
 from rntk_verify.verify.precise import precise_expm1, precise_kernel, precise_path
 
 
@@ -49,6 +50,11 @@ class Subject:
     objective_lipschitz: Callable[..., float] = objective_lipschitz
     es_gradient: Callable[..., Gradient] = es_gradient
     ascend: Callable[..., Iterator[Generation]] = ascend
+
+    @property
+    def working_dtype(self) -> torch.dtype:
+        """The dtype in which networks compute on `single` points: float64 where torch would round products more."""
+        return working_dtype(torch.zeros(0, dtype=self.single, device=self.device))
 
     def but(self, **parts: Any) -> "Subject":
         """This subject with some parts replaced."""

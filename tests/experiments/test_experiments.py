@@ -8,7 +8,8 @@ from rntk_verify.experiments import Name, gradient_norms, label_noise
 from rntk_verify.experiments.experiment import Experiment
 from rntk_verify.experiments.fitting import Checkpoint, summarised
 from rntk_verify.experiments.sweep import Sweep
-from rntk_verify.verify.options import UsageError, parse_settings
+from rntk_verify.verify.options import UsageError
+from rntk_verify.verify.settings import parse_settings
 
 TINY = {
     "es": "hidden=3 steps=2 generations=2 population=4 episodes=1 replicates=2",

@@ -1,7 +1,9 @@
+import json
 import math
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import rntk_verify as rv
@@ -90,3 +92,15 @@ def test_slope_interval_covers_when_sizes_share_their_noise():
     rng, x = np.random.default_rng(0), np.log(SIZES)
     intervals = [slope_interval(x, rng.standard_normal((5, 6)).cumsum(axis=1) - x, 0.1) for _ in range(2000)]
     assert np.mean([low <= -1 <= high for _, low, high in intervals]) == pytest.approx(0.91, abs=0.025)
+
+
+def test_limits_from_tensors_are_stored_as_plain_numbers():
+    finding = rv.on_average("m", [1, 2, 3], at_most=torch.tensor(50.0), margin=np.float32(1)).judge(0.01)
+    assert finding.verdict == "supported" and json.loads(json.dumps(finding.details))["at_most"] == 50
+
+
+def test_sides_that_do_not_fit_together_are_named():
+    with pytest.raises(ValueError, match=r"bound and rounding of gap must broadcast, got \(2,\), \(3,\)"):
+        rv.at_most("gap", [1, 2], [1, 2, 3])
+    with pytest.raises(ValueError, match="lies above"):
+        rv.on_average("m", [1, 2, 3], at_least=2, at_most=1)

@@ -7,9 +7,9 @@ import torch
 from hypothesis import strategies as st
 
 import rntk_verify as rv
-from rntk_verify.verify.cases import restored, stored
 from rntk_verify.verify.engine import explore
 from rntk_verify.verify.options import UsageError
+from rntk_verify.verify.stored_cases import restored, stored
 from rntk_verify.verify.strategies import angle_pairs, branch_scales, point_sets, points
 
 

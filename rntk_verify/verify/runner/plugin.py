@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from rntk_verify.verify.options import Options, Profile, UsageError, parse_settings
+from rntk_verify.verify.options import Options, Profile, UsageError
+from rntk_verify.verify.settings import parse_settings
 from rntk_verify.verify.verdicts import Result, describe_case
 
 if TYPE_CHECKING:

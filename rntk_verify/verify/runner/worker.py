@@ -9,8 +9,8 @@ from typing import Any, TextIO
 
 import pytest
 
-from rntk_verify.verify import plugin
-from rntk_verify.verify.options import Options, UsageError
+from rntk_verify.verify.options import Options, UsageError, require_known
+from rntk_verify.verify.runner import plugin
 
 
 class Relay:
@@ -31,8 +31,6 @@ class Relay:
             self.send("usage", message=f"cannot load the claims:\n{report.longreprtext}")
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        from rntk_verify.verify.run import require_known
-
         claims = [item for item in items if isinstance(item, plugin.ClaimItem) and not item.control]
         items.clear()  # pytest goes on to finish the collection even after an error here.
         ids, files = self.request["ids"], set(map(Path, self.request["files"]))

@@ -18,7 +18,7 @@ _CONFIGURATION = "[pytest]\npython_files = *.py\njunit_suite_name = rntk-verify\
 
 def builtin_claims() -> Path:
     """`properties` lies inside the package in a wheel, and beside it in a checkout."""
-    package = Path(__file__).resolve().parents[1]
+    package = Path(__file__).resolve().parents[2]
     return next(path for path in (package / "properties", package.parent / "properties") if path.is_dir())
 
 
@@ -48,7 +48,7 @@ def events(
         Path(folder, "request.json").write_text(
             json.dumps(request | {"files": list(map(str, files)), "stored": stored})
         )
-        command = [sys.executable, "-P", "-m", "rntk_verify.verify.worker", str(Path(folder, "request.json"))]
+        command = [sys.executable, "-P", "-m", "rntk_verify.verify.runner.worker", str(Path(folder, "request.json"))]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment, text=True) as worker:
             assert worker.stdout is not None
             try:

@@ -7,11 +7,11 @@ from pathlib import Path
 import jinja2
 
 from rntk_verify.storage import write_atomically
-from rntk_verify.verify.comparison import Move
-from rntk_verify.verify.mathml import statement_html
 from rntk_verify.verify.options import Options
-from rntk_verify.verify.plots import rate_plot
-from rntk_verify.verify.report import Report
+from rntk_verify.verify.reports.comparison import Move
+from rntk_verify.verify.reports.mathml import statement_html
+from rntk_verify.verify.reports.plots import rate_plot
+from rntk_verify.verify.reports.report import Report
 from rntk_verify.verify.verdicts import Result, describe_case
 
 
@@ -31,7 +31,7 @@ def markdown_text(text: object) -> str:
 
 def write_pages(report: Report, moved: list[Move] | None, folder: Path) -> None:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("rntk_verify.verify"),
+        loader=jinja2.PackageLoader("rntk_verify.verify.reports"),
         autoescape=jinja2.select_autoescape(["html"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

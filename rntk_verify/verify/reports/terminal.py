@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rntk_verify.verify.comparison import Move
-from rntk_verify.verify.report import Report
+from rntk_verify.verify.reports.comparison import Move
+from rntk_verify.verify.reports.report import Report
 from rntk_verify.verify.verdicts import Result, Verdict, describe_case
 
 

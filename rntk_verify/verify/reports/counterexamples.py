@@ -8,7 +8,7 @@ from typing import Any
 
 from rntk_verify.storage import write_atomically
 from rntk_verify.verify.options import Options, UsageError
-from rntk_verify.verify.report import SCHEMA, Report, read_json
+from rntk_verify.verify.reports.report import SCHEMA, Report, read_json
 from rntk_verify.verify.verdicts import Result
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rntk_verify.verify.report import Report
+from rntk_verify.verify.reports.report import Report
 from rntk_verify.verify.verdicts import Finding
 
 

@@ -1,0 +1,1 @@
+"""What a run leaves behind: JSON, counterexamples, pages, and the table on the terminal."""

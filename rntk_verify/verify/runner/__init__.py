@@ -1,0 +1,1 @@
+"""Claims under pytest: the plugin, and the subprocess behind the command line."""
