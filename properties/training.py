@@ -132,7 +132,6 @@ class Runs(NamedTuple):
     regime: list[Evidence]
 
 
-@lru_cache(maxsize=64)
 def shared_runs(problem: Problem) -> Runs:
     rng, columns, outside = np.random.default_rng(problem.seed), [], 0.0
     # Narrow networks are noisy and cheap, so a replicate averages several.
@@ -158,6 +157,7 @@ def shared_runs(problem: Problem) -> Runs:
     return Runs(list(groups), dict(zip(Summary._fields, np.moveaxis(kept, -1, 0), strict=True)), regime)
 
 
+@lru_cache(maxsize=8192)  # The next claim asks for the same runs.
 @torch.no_grad()
 def _summarise(problem: Problem, width: int, seed: int) -> Summary:
     (x, y), lambda_0, kernel = problem.data, problem.lambda_0, problem.limit(width, seed)

@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
+
+from rntk_verify.cli import app
 
 CLAIMS = """
 from hypothesis import strategies as st
@@ -38,15 +42,7 @@ def test_check_writes_a_table_and_both_reports(cli, tmp_path):
     (tmp_path / "conftest.py").write_text("raise SystemExit")
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --nonsense")
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((30, 5)))
-    arguments = (
-        "positive-definite",
-        "multiplicity-as-printed",
-        "--set",
-        "depth=3",
-        "branch_scale=0.25",
-        "--data",
-        "x.npy",
-    )
+    arguments = shlex.split("positive-definite multiplicity-as-printed --set depth=3 branch_scale=0.25 --data x.npy")
     run = cli("check", *arguments, "--out", "out", env={"PYTEST_ADDOPTS": "--nonsense", "CI": "1"})
     assert run.returncode == 0, run.stderr
     assert "1 supported, 1 refuted" in run.stdout and "all 30 rows" in run.stdout and "λ_min" in run.stdout
@@ -81,27 +77,90 @@ def test_exit_status_follows_fail_on(cli, tmp_path):
     assert cli("check", "mine.py", "--fail-on", "refuted", "error").returncode == 1
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["lipshitz"], "did you mean lipschitz"),
-        (["missing.py"], "does not exist"),
-        (["broken.py"], "SyntaxError"),
-        (["empty.py"], "holds no claims"),
-        (["--set", "depth"], "NAME=VALUE"),
-        (["--set", "depth=0"], "depth must be from 1"),
-        (["--device", "cuda:99"], "not available"),
-        (["--data", "empty.py"], ".npy"),
-        (["--profile", "slow"], "quick"),
-        (["holder", "--out", "empty.py/out"], "Not a directory"),
-    ],
-)
-def test_bad_usage_exits_with_2(arguments, message, cli, tmp_path):
-    (tmp_path / "broken.py").write_text("def (")
-    (tmp_path / "empty.py").write_text("")
-    run = cli("check", *arguments)
-    assert run.returncode == 2 and message in run.stderr and "Traceback" not in run.stderr
+DEADLY = """
+import os, signal, sys
+import rntk_verify as rv
+
+first = rv.claim("first")(lambda: open("calls", "a").write("x") and rv.at_most("x", 0, 1))
+killed = rv.claim("killed")(lambda: os.kill(os.getpid(), signal.SIGKILL))
+exits = rv.claim("exits")(lambda: sys.exit(0))
+vanishes = rv.claim("vanishes")(lambda: os._exit(0))
+last = rv.claim("last")(lambda: rv.at_most("x", 0, 1))
+"""
+
+
+def test_claims_that_take_their_process_down_are_errors_and_the_others_run_once(cli, tmp_path):
+    (tmp_path / "deadly.py").write_text(DEADLY)
+    run, out = cli("check", "deadly.py"), tmp_path / "rntk-verify-out"
+    assert run.returncode == 1 and "Killed" in run.stdout and (tmp_path / "calls").read_text() == "x"
+    assert list(verdicts(out).values()) == ["supported", "error", "error", "error", "supported"]
+    suite = ElementTree.parse(out / "junit.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("5", "3")
+
+
+BAD_USAGE = {
+    "check lipshitz": "did you mean lipschitz",
+    "check missing.py": "does not exist",
+    "check broken.py": "SyntaxError",
+    "check empty.py": "holds no claims",
+    "check --profile slow": "quick",
+    "check --seed -1": "--seed",
+    "check --seed 1.5": "--seed",
+    "check --device cuda:99": "not available",
+    "check --out empty.py": "is a file",
+    "check holder --out empty.py/out": "Not a directory",
+    "check --set depth": "NAME=VALUE",
+    "check --set depth=0": "depth must be from 1",
+    "check --set branch_scale=nan": "takes a number",
+    "check --fail-on wrong": "--fail-on",
+    "check --data empty.py": ".npy",
+    "check --kernel ''": "--kernel is empty",
+    "check --kernel script:kernel": "SystemExit",
+    "check --kernel torch:exp --set depth=3": "no effect on your own kernel",
+    "check --model ''": "--model is empty",
+    "check --baseline empty.py": "not written by rntk-verify",
+    "check --false-refutations nan": "false",
+    "check --false-refutations 0": "false",
+    "replay empty.py": "not written by rntk-verify",
+    "replay missing.json": "does not exist",
+    "calibrate lipshitz": "did you mean lipschitz",
+    "calibrate broken.py": "SyntaxError",
+    "calibrate empty.py": "holds no claims",
+    "calibrate missing.py": "No such file",
+    "calibrate --seeds 0": "--seeds",
+    "calibrate --fault-seeds -1": "--fault-seeds",
+    "calibrate holder --device nope": "not available",
+    "experiment nope": "label-noise",
+    "experiment width --preset huge": "paper",
+    "experiment width --data empty.py": "takes no --data",
+    "experiment width --set width=1,,2": "takes an integer",
+    "experiment width --set branch_scale=inf": "must be from",
+    f"experiment width --set replicates={10**400}": "must be from",
+    "experiment width --set replicates=1000000": "at most a million cells",
+    "experiment es --set policy=random episodes=1000000000": "must be from 1 to 1000000",
+    "experiment cifar --data .": "cifar-10-batches-bin",
+}
+
+
+@pytest.mark.parametrize("command", BAD_USAGE, ids=lambda command: command[:50])
+def test_bad_usage_exits_with_2_and_writes_nothing(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in {"broken.py": "def (", "empty.py": "", "script.py": "raise SystemExit"}.items():
+        (tmp_path / name).write_text(text)
+    run = CliRunner().invoke(app, shlex.split(command))
+    assert run.exit_code == 2 and BAD_USAGE[command] in run.stderr
     assert not (tmp_path / "rntk-verify-out").exists()
+
+
+def test_missing_extra_names_its_install_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for module, extra, option in (
+        ("gymnasium", "gym", "--set=environment=A-v0"),
+        ("distributed", "dask", "--scheduler=a"),
+    ):
+        monkeypatch.setitem(sys.modules, module, None)
+        run = CliRunner().invoke(app, ["experiment", "es", option])
+        assert run.exit_code == 2 and f'pip install "rntk-verify[{extra}]"' in run.stderr
 
 
 def test_list_shows_claims_and_their_inputs(cli):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rntk_verify as rv
-from rntk_verify.experiments.calibration import claims_in
+from rntk_verify.verify.runner.loading import claims_in
 
 from .test_device_parity import DEVICE
 from .test_device_parity import pytestmark as parity_marks

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rntk_verify as rv
-from rntk_verify.experiments.calibration import claims_in
+from rntk_verify.verify.runner.loading import claims_in
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

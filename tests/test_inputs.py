@@ -108,6 +108,7 @@ calls |= {source: lambda source=source: eval(source) for source in (
     "rv.sample_tangent_kernel(KERNEL, AXES, 2**27)", "rv.sampled_risk(TARGET, TARGET, 3, samples=10**10)",
     "FLOW.predict(many, torch.ones(10**5))", "rv.NetworkFlow(NET, AXES, [0] * 4).predict(many, torch.ones(10**5))",
     "rv.train_policy(rv.ODEtoODE(2, 64, 1), rv.Pendulum(), 1, population=10**6)",
+    "rv.evaluate_policy(rv.NeuralODE(2, 64, 1), rv.Pendulum(), 10**6)",
     "rv.ConvResidualNetwork()(torch.zeros(5000, 3, 32, 32))", "KERNEL.profile(torch.zeros(1).expand(10**11))",
     "rv.add_noise(torch.zeros(1).expand(10**11), 1)", "rv.corrupt_labels(torch.zeros(1).expand(10**11), 0.5)")}
 

@@ -101,9 +101,8 @@ def _run(
                 task = progress.add_task("loading the claims", total=None)
                 for event in events:
                     if event["event"] == "collected":
-                        report = Report(
-                            options, event["environment"], event["data"], [c["id"] for c in event["claims"]]
-                        )
+                        pending = [claim["id"] for claim in event["claims"]]
+                        report = Report(options, event["environment"], event["data"], pending)
                         progress.update(task, total=len(report.pending))
                         if out:
                             out.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,10 @@ from torch import Tensor, nn
 
 from rntk_verify.data.environments import Actor
 from rntk_verify.extras import import_extra
+from rntk_verify.inputs import require_integer
 from rntk_verify.seeds import stream
+
+MAX_COPIES = 4096  # A simulator takes memory that cannot be known beforehand.
 
 
 class Normalizer(nn.Module):
@@ -82,7 +85,8 @@ class GymEnvironment:
         return copy.deepcopy(nn.Sequential(self.normalizer, policy, self.action_range)).requires_grad_(False)
 
     def returns(self, controller: Actor, seed: int, *, evaluation: bool = False) -> Tensor:
-        like, members = controller.bias, len(controller.bias)
+        like = controller.bias
+        members = require_integer(len(like), "the number of members", most=MAX_COPIES)
         self._copies += [self._make() for _ in range(members - len(self._copies))]
         # Members that train share a start, so that their returns differ by their parameters alone.
         starts = 2 * stream(seed, "resets").integers(2**62, size=members if evaluation else 1) + evaluation

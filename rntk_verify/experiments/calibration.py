@@ -1,14 +1,9 @@
 """How often verdicts are wrong: on the true code, on planted faults, and in the intervals themselves."""
 
-import hashlib
-import importlib
-import importlib.util
 import inspect
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
@@ -18,9 +13,10 @@ from rntk_verify.experiments.sweep import Cell, Row
 from rntk_verify.seeds import stream
 from rntk_verify.verify import statistics
 from rntk_verify.verify.claims import Claim
-from rntk_verify.verify.options import UsageError, require_known
+from rntk_verify.verify.options import require_known
 from rntk_verify.verify.run import check_claim
-from rntk_verify.verify.runner.launch import builtin_claims, split_targets
+from rntk_verify.verify.runner.launch import split_targets
+from rntk_verify.verify.runner.loading import claims_in, source_digest
 
 ALPHA, TRIALS = 0.002, 20_000  # about the level at which a quick run judges an interval
 NOISES = {
@@ -30,25 +26,6 @@ NOISES = {
 }
 
 
-@cache
-def claims_in(source: str) -> dict[str, Claim]:
-    """The claims of a file, or the built-in ones for ""."""
-    path = Path(source) if source else builtin_claims() / "__init__.py"
-    spec = importlib.util.spec_from_file_location(f"claims_{_digest(path.parent, path.name)}", path)
-    if spec is None or spec.loader is None:
-        raise UsageError(f"{path} is not a Python file")
-    sys.path += [str(path.parent)] * bool(source)  # A user's file may import its neighbours.
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    files = [] if source else sorted(path.parent.glob("test_*.py"))
-    modules = [module, *(importlib.import_module(f"{spec.name}.{file.stem}") for file in files)]
-    return {item.id: item for module in modules for item in vars(module).values() if isinstance(item, Claim)}
-
-
-def _digest(folder: Path, pattern: str) -> str:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(folder.glob(pattern)))).hexdigest()[:16]
-
-
 def cells(targets: list[str], seeds: range, fault_seeds: range, profile: str, device: str) -> list[Cell]:
     files, ids = split_targets(targets)
     sources = {id: source for source in [""] * bool(ids or not files) + files for id in claims_in(source)}
@@ -56,16 +33,8 @@ def cells(targets: list[str], seeds: range, fault_seeds: range, profile: str, de
         require_known(id, sources, "claim")
 
     def cell(function: str, id: str, seed: int, **more: object) -> Cell:
-        path = Path(sources[id])
-        # Edited claims must not take up old verdicts.
-        code = _digest(path.parent, path.name) if sources[id] else _digest(builtin_claims(), "*.py")
-        settings = {
-            "source": sources[id],
-            "code": f"{__version__}-{code}",
-            "claim": id,
-            "seed": seed,
-            "profile": profile,
-        }
+        code = f"{__version__}-{source_digest(sources[id])}"  # Edited claims must not take up old verdicts.
+        settings = {"source": sources[id], "code": code, "claim": id, "seed": seed, "profile": profile}
         return Cell(f"{__name__}:{function}", 1, settings | more, device)
 
     claims = [claims_in(sources[id])[id] for id in ids or sources]

@@ -11,7 +11,7 @@ from rntk_verify.data.environments import Environment, Pendulum
 from rntk_verify.data.gym import GymEnvironment
 from rntk_verify.experiments.experiment import Experiment, Setting, grouped, mean_and_deviation
 from rntk_verify.experiments.sweep import Row
-from rntk_verify.flows.evolution import evaluate_policy, train_policy
+from rntk_verify.flows.evolution import MAX_MEMBERS, evaluate_policy, train_policy
 from rntk_verify.networks.odetoode import NeuralODE, ODEtoODE
 from rntk_verify.seeds import torch_stream
 
@@ -95,10 +95,10 @@ EXPERIMENT = Experiment(
         "hidden": Setting(16, least=1),
         "steps": Setting(25, least=1),
         "generations": Setting(40, least=1),
-        "population": Setting(32, least=2),
+        "population": Setting(32, least=2, most=MAX_MEMBERS),
         "sigma": Setting(0.05, least=1e-9),
         "step": Setting(0.7, least=1e-9),
-        "episodes": Setting(10, least=1),
+        "episodes": Setting(10, least=1, most=MAX_MEMBERS),
         "replicates": Setting(5, least=1),
     },
     inspect=inspect,

@@ -160,5 +160,6 @@ def train_policy(
 def evaluate_policy(policy: Policy, environment: Environment, episodes: int = 10, *, seed: int = 0) -> Tensor:
     """The returns of episodes that training never sees. The environment's statistics stay as they are."""
     episodes, seed = require_integer(episodes, "episodes", most=MAX_MEMBERS), require_integer(seed, "seed", least=0)
+    require_memory(32 * episodes * policy.space().size, policy.bias.device, f"{episodes} episodes at once")
     theta = {name: part.expand(episodes, *part.shape) for name, part in policy.point(policy.bias.double()).items()}
     return environment.returns(policy.controller(theta), seed, evaluation=True)

@@ -2,12 +2,14 @@
 
 import inspect
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from rntk_verify.inputs import require_integer
 from rntk_verify.verify.evidence import Evidence
+from rntk_verify.verify.options import UsageError
 from rntk_verify.verify.subject import Change
 from rntk_verify.verify.verdicts import Verdict
 
@@ -42,6 +44,11 @@ class Claim:
 
     def expected(self, control: bool = False) -> Verdict:
         return Verdict.REFUTED if self.change(control) else Verdict.SUPPORTED
+
+    def describe(self, control: bool = False) -> dict[str, Any]:
+        """The fields of a `Result` that are known before the claim runs."""
+        heading = {"id": self.id, "source": self.source, "statement": self.statement}
+        return heading | {"expected": self.expected(control), "inputs": list(self.inputs)}
 
 
 def cases(**inputs: Any) -> Callable[[Body], Body]:
@@ -99,6 +106,12 @@ def claim(
         return Claim(id, body, source, inputs, examples, stream or id, first or {}, fault, erratum, accepts)
 
     return declare
+
+
+def require_distinct_ids(claims: Iterable[Claim]) -> None:
+    for id, count in Counter(claim.id for claim in claims).items():
+        if count > 1:
+            raise UsageError(f"{count} claims have the id {id}")
 
 
 def call_with(function: Callable[..., Any], available: dict[str, Any]) -> Any:

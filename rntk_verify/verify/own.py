@@ -61,5 +61,5 @@ def _load(reference: str, option: str) -> Callable[..., Any]:
 def _try(action: Callable[[], Any], failure: str) -> Any:
     try:
         return action()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"{failure}: {type(error).__name__}: {error}") from error

@@ -2,7 +2,6 @@
 
 import os
 import platform
-from collections import Counter
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +12,7 @@ import torch
 from rntk_verify import __version__
 from rntk_verify.data.files import read_dataset
 from rntk_verify.verify.cases import CaseSource
-from rntk_verify.verify.claims import Claim
+from rntk_verify.verify.claims import Claim, require_distinct_ids
 from rntk_verify.verify.options import Options, UsageError, require_known
 from rntk_verify.verify.own import with_own_objects
 from rntk_verify.verify.search import Search
@@ -25,7 +24,10 @@ BUDGET_SHARES = 64
 
 
 class Run:
-    """`retry` and `replay` hold stored cases by claim: to be tried before the search, or in place of it."""
+    """`retry` and `replay` hold stored cases by claim: to be tried before the search, or in place of it.
+
+    `finished` holds the results from before a crash.
+    """
 
     def __init__(
         self,
@@ -33,13 +35,12 @@ class Run:
         options: Options,
         retry: dict[str, Any] | None = None,
         replay: dict[str, Any] | None = None,
+        finished: dict[str, Any] | None = None,
     ) -> None:
-        self.options, self.retry, self.replay = options, retry or {}, replay or {}
+        self.options, self.retry, self.replay, self.finished = options, retry or {}, replay or {}, finished or {}
         self.subject = with_own_objects(Subject(usable_device(options.device)), options)
         self.budget = options.false_refutations / max(BUDGET_SHARES, len(claims))
-        for id, count in Counter(claim.id for claim in claims).items():
-            if count > 1:
-                raise UsageError(f"{count} claims have the id {id}")
+        require_distinct_ids(claims)
         inputs = {name for claim in claims for name in claim.inputs}
         for name in options.settings:
             require_known(name, inputs, "input of the selected claims")
@@ -52,6 +53,8 @@ class Run:
             raise UsageError("--data has no effect: none of the selected claims takes points")
 
     def check(self, claim: Claim, control: bool = False) -> Result:
+        if claim.id in self.finished:
+            return Result.from_json(self.finished[claim.id])
         source = self.sources[claim]
         search = Search(source, self.subject, self.budget, control)
         if claim.id in self.replay:

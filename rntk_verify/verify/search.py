@@ -47,18 +47,14 @@ class Search:
             if searching and not self.violation:
                 self._search()
             outcome = self._confirm(*self.violation) if self.violation else self._conclude()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             details = {"case": stored(self.latest), "traceback": traceback.format_exc()}
             finding = Finding("error", Verdict.ERROR, details=details)
             outcome = {"verdict": Verdict.ERROR, "reason": f"{type(error).__name__}: {error}", "findings": [finding]}
         finally:
             STATED_PREMISES.reset(token)
         return Result(
-            self.claim.id,
-            self.claim.source,
-            self.claim.statement,
-            self.claim.expected(self.control),
-            inputs=list(self.claim.inputs),
+            **self.claim.describe(self.control),
             premises=list(premises),
             cases=self.cases,
             cases_outside_premise=self.unmet.total(),

@@ -52,17 +52,7 @@ class Relay:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not session.testsfailed and plugin.RUN in session.config.stash:
             run = session.config.stash[plugin.RUN]
-            claims = [
-                {
-                    "id": c.id,
-                    "source": c.source,
-                    "statement": c.statement,
-                    "expected": c.expected(),
-                    "inputs": [*c.inputs],
-                }
-                for c in run.sources
-            ]
-            self.send("collected", claims=claims, **run.describe())
+            self.send("collected", claims=[claim.describe() for claim in run.sources], **run.describe())
 
     def pytest_runtest_setup(self, item: plugin.ClaimItem) -> None:
         self.send("started", id=item.claim.id)
