@@ -3,6 +3,7 @@ import resource
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -19,7 +20,7 @@ def global_state_is_left_alone():
 
 @pytest.fixture(params=["highest", "medium"])
 def matmul_precision(request):
-    """ "medium" allows TF32 on a GPU, and bfloat16 on some CPUs."""
+    """The second allows TF32 on a GPU, and bfloat16 on some CPUs."""
     torch.set_float32_matmul_precision(request.param)
     yield
     torch.set_float32_matmul_precision("highest")
@@ -29,15 +30,25 @@ def matmul_precision(request):
 def cli(tmp_path):
     """Runs the command in an empty folder."""
 
-    def run(*arguments, env=None, limits=None):
+    def run(*arguments, env=None, limits=None, prefix=()):
         def restrict():
             for limit, value in (limits or {}).items():
                 resource.setrlimit(limit, (value, value))
 
-        command = [sys.executable, "-P", "-m", "rntk_verify", *map(str, arguments)]
+        command = [*prefix, sys.executable, "-P", "-m", "rntk_verify", *map(str, arguments)]
         environment = os.environ | (env or {})
         return subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True, preexec_fn=restrict
         )
 
     return run
+
+
+@pytest.fixture
+def cifar(tmp_path):
+    """A folder with twenty random images in each split."""
+    (folder := tmp_path / "cifar-10-batches-bin").mkdir()
+    records = np.random.default_rng(0).integers(0, 10, (20, 3073), dtype=np.uint8)
+    for name in ("data_batch_1.bin", "test_batch.bin"):
+        records.tofile(folder / name)
+    return folder

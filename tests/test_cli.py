@@ -1,5 +1,7 @@
 import json
+import os
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -182,11 +184,18 @@ def test_two_runs_at_once_in_one_folder_agree(cli, tmp_path):
     assert len(verdicts(tmp_path / "rntk-verify-out")) == 2 and not list(tmp_path.rglob(".*"))
 
 
-def test_nowhere_to_cache_compiled_code(cli):
-    """As with a read-only install and home, numba finds no folder that it may write to."""
-    environment = {
-        "NUMBA_CACHE_LOCATOR_CLASSES": "UserWideCacheLocator",
-        "HOME": "/dev/null",
-        "XDG_CACHE_HOME": "/dev/null",
-    }
-    assert cli("check", "holder", env=environment).returncode == 0
+def test_read_only_install_and_home(cli, tmp_path, tmp_path_factory, request):
+    locked, root = tmp_path_factory.mktemp("locked"), request.config.rootpath
+    for source, target in (("rntk_verify", "rntk_verify"), ("properties", "rntk_verify/properties")):  # as in a wheel
+        shutil.copytree(root / source, locked / target, ignore=shutil.ignore_patterns("__pycache__"))
+    subprocess.run(["chmod", "-R", "a-w", locked], check=True)
+    request.addfinalizer(lambda: subprocess.run(["chmod", "-R", "u+w", locked]))
+    # Root ignores permissions, unless it gives up that right.
+    prefix = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if os.geteuid() == 0 else []
+    if subprocess.run([*prefix, "test", "!", "-w", locked]).returncode:
+        pytest.skip("this account can write anywhere")
+    environment = dict.fromkeys(("PYTHONPATH", "HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"), str(locked))
+    for command in "check holder", "experiment spectrum --set dim=3":
+        run = cli(*command.split(), env=environment, prefix=prefix)
+        assert run.returncode == 0, run.stderr
+    assert not list(locked.rglob("__pycache__")) and (tmp_path / "rntk-verify-out/spectrum/figure.png").exists()

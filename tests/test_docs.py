@@ -1,14 +1,22 @@
-"""The manual cannot drift: its Python runs, its links lead somewhere, and its reference pages are generated."""
+"""The manual cannot drift: its examples run, its links lead somewhere, and its reference pages are generated."""
 
 import inspect
 import os
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 import rntk_verify as rv
+from rntk_verify.cli import app
+from rntk_verify.experiments.experiment import Experiment
 from rntk_verify.verify.runner.loading import claims_in
+from rntk_verify.verify.settings import parse_settings
+
+from .experiments.test_experiments import TINY
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,6 +31,36 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
         if "GymEnvironment" in block:
             pytest.importorskip("gymnasium")
         exec(block, namespace)
+
+
+def shell_examples():
+    blocks = (block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+    lines = (line for block in blocks for line in block.replace("\\\n", "").splitlines())
+    commands = (shlex.join(shlex.split(line, comments=True)[1:]) for line in lines if line.startswith("rntk-verify "))
+    return list(dict.fromkeys(commands))
+
+
+@pytest.mark.parametrize("example", shell_examples())
+def test_shell_examples_run(example, cifar, tmp_path, monkeypatch):
+    """With their own options, but cut short: to one claim where they name none, and to tiny experiments."""
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    command, first, *rest = shlex.split(example)
+    if command == "experiment":
+        if "-v5" in example:
+            pytest.importorskip("gymnasium")
+        resolve, tiny = Experiment.resolve, parse_settings(TINY[first].split()) | {"replicates": 1}
+
+        def shrunk(self, paper, given, data):
+            resolve(self, paper, given, data)
+            return resolve(self, paper, given | {name: str(value) for name, value in tiny.items()}, data)
+
+        monkeypatch.setattr(Experiment, "resolve", shrunk)
+    elif first.startswith("--"):
+        rest.append("residual-decay" if first == "--model" else "holder")
+    run = CliRunner().invoke(app, [command, first, *rest])
+    assert run.exit_code == 0, run.output
+    assert [*tmp_path.glob("rntk-verify-out/report.html"), *tmp_path.glob("rntk-verify-out/*/figure.png")]
 
 
 @pages

@@ -26,7 +26,7 @@ class Lanczos:
         self.multiply, self.labels, self.noise, self.extra = multiply, labels, noise, extra
         self.basis = allocate((capacity, len(labels)), labels, "the Lanczos basis")
         self.projected = labels.new_zeros(0, 0)
-        self.size = self.products = 0
+        self.size = 0
         start = torch.cat([labels.T, standard_normal(torch_stream(0, "lanczos"), extra, len(labels)).to(labels)])
         self.block = self._orthonormal(start / start.norm(dim=1, keepdim=True).clamp(min=1e-300), scale=1)
         self.coupling = labels.new_zeros(0, 0)
@@ -65,7 +65,6 @@ class Lanczos:
         rest = torch.addmm(image, overlaps, basis, alpha=-1)
         self.block = self._orthonormal(rest, scale=self.largest)
         self.coupling = self.block @ rest.T
-        self.products += 1
 
     def _orthonormal(self, rows: Tensor, scale: float) -> Tensor:
         """A basis of the directions in `rows` that stand above rounding, orthogonal to the space so far."""

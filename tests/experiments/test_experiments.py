@@ -22,14 +22,6 @@ TINY = {
 }
 
 
-@pytest.fixture
-def cifar(tmp_path):
-    records = np.random.default_rng(0).integers(0, 10, (20, 3073), dtype=np.uint8)
-    for name in ("data_batch_1.bin", "test_batch.bin"):
-        records.tofile(tmp_path / name)
-    return tmp_path
-
-
 @pytest.mark.parametrize("name", Name)
 def test_cells_are_pure_and_the_figure_is_drawn(name, cifar, tmp_path):
     experiment = Experiment.named(name)
