@@ -1,6 +1,7 @@
 """Regression on uniform points with noisy labels, and its risks: what the claims on generalisation measure."""
 
 import math
+from functools import partial
 from typing import Annotated, TypedDict
 
 import numpy as np
@@ -71,23 +72,28 @@ def network_follows(case: Regression, t: float) -> Evidence:
 
     Target and noise are scaled down together, which keeps the network lazy and leaves the ratio alone.
     """
-    subject, rng, width, rows = case["subject"], case["rng"], max(256, 48 * case["depth"]), []
-    for _ in range(24):
-        sizes = case["depth"], case["branch_scale"], case["dim"]
-        problem = Problem(subject, *sizes, 8, 0.05, 0.05 * case["noise"], width, 1, new_seed(rng))
-        states = list(problem.train(width, new_seed(rng)))
-        network = states[0].flow.state(t).network
+    subject, rng, width = case["subject"], case["rng"], max(256, 48 * case["depth"])
+    small = partial(Problem, subject, case["depth"], case["branch_scale"], case["dim"], count=8, label_norm=0.05)
+
+    def run() -> tuple[float, float]:
+        problem = small(noise=0.05 * case["noise"], max_width=width, replicates=1, seed=new_seed(rng))
+        least = math.inf
+        for state in problem.train(width, new_seed(rng)):  # Each holds a whole network, so none is kept for long.
+            least = min(least, state.smallest_eigenvalue)
+            if state.time <= t:
+                last = state
+        network = (last if last.time == t else last.after(t - last.time)).network
         limit = subject.kernel_flow(problem.kernel, *problem.data)
 
-        def both(x: Tensor, network: rv.ResidualNetwork = network, limit: rv.KernelFlow = limit) -> Tensor:
+        def both(x: Tensor) -> Tensor:
             return torch.stack([network(x.float()), limit.predict(x, t)])
 
         finite, infinite = rv.sampled_risk(both, problem.target, case["dim"], samples=256, device=subject.device).value
-        rows.append([min(state.smallest_eigenvalue for state in states) / problem.lambda_0, float(finite / infinite)])
-    laziness, ratios = np.array(rows).T
-    return on_average(
-        "a network's risk over the kernel's, n = 8", ratios[require_lazy(laziness, width)], exactly=1, margin=0.3
-    )
+        return least / problem.lambda_0, float(finite / infinite)
+
+    laziness, ratios = np.array([run() for _ in range(24)]).T
+    lazy = require_lazy(laziness, width)
+    return on_average("a network's risk over the kernel's, n = 8", ratios[lazy], exactly=1, margin=0.3)
 
 
 def ideal_risk(spectrum: rv.Spectrum, count: float, times: Tensor, noise: float) -> Tensor:

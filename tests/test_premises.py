@@ -1,6 +1,11 @@
+import weakref
+
+import numpy as np
 import pytest
+import torch
 
 import rntk_verify as rv
+from properties import regression
 from properties import test_training as training
 
 
@@ -20,3 +25,20 @@ def test_claims_that_share_runs_each_state_all_premises():
     claims = training.test_weights_barely_move, training.test_kernel_stays_near_its_limit
     first, second = (rv.check_claim(claim, settings={"max_width": 512, "replicates": 6}).premises for claim in claims)
     assert first == second and "λ_min(K_t) ≥ λ_0/2" in second
+
+
+def test_comparing_with_a_network_holds_few_states_at_once():
+    """Kept for every step, they took over 20 GB at depth 32."""
+    alive, counts = weakref.WeakSet(), []
+
+    class Flow(rv.NetworkFlow):
+        def steps(self):
+            for state in super().steps():
+                alive.add(state)
+                counts.append(len(alive))
+                yield state
+
+    subject = rv.Subject(torch.device("cpu"), network_flow=Flow)
+    case = {"subject": subject, "rng": np.random.default_rng(0), "depth": 2, "branch_scale": 0.5, "dim": 3, "noise": 1}
+    regression.network_follows(case, t=10)
+    assert len(counts) > 5 * 24 and max(counts) <= 3
