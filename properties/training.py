@@ -162,8 +162,8 @@ def shared_runs(problem: Problem) -> Runs:
 def _summarise(problem: Problem, width: int, seed: int) -> Summary:
     (x, y), lambda_0, kernel = problem.data, problem.lambda_0, problem.limit(width, seed)
     probes = rv.separated_points(48, problem.dim, seed=seed).to(x)
-    limit, truth, gram = problem.subject.kernel_flow(kernel, x, y), problem.target(probes), kernel(probes)
-    rows, seen, least = [], None, math.inf
+    gram, times, fits, seen = kernel(probes), [], [], None
+    least, movement, kernel_gap = math.inf, 0.0, 0.0
     for state in problem.train(width, seed):
         least = min(least, state.smallest_eigenvalue / lambda_0)
         if least < 1 / 2:
@@ -171,14 +171,15 @@ def _summarise(problem: Problem, width: int, seed: int) -> Summary:
         # The weights move only as the residual does, so a fifth of its way is a fine enough grid in time.
         if seen is not None and state.time < math.inf and (state.residual - seen).norm() < 0.2 * y.norm():
             continue
-        seen = state.residual
-        f, f_limit = state.network(probes.float()), limit.predict(probes, state.time)
-        gaps = (state.network.tangent_kernel(probes.float()) - gram).abs()
-        risk_gap = ((f - truth).square() - (f_limit - truth).square()).mean().abs()
-        found = state.movement.max(), gaps.max(), risk_gap, (f - f_limit).square().mean().sqrt()
-        rows.append(list(map(float, found)))
-    movement, kernel_gap, risk_gap, distance = np.max(rows, axis=0)
+        seen, gaps = state.residual, (state.network.tangent_kernel(probes.float()) - gram).abs()
+        movement, kernel_gap = max(movement, state.movement.max().item()), max(kernel_gap, gaps.max().item())
+        times.append(state.time)
+        fits.append(state.network(probes.float()))
     pair = probes[list(divmod(int(gaps.argmax()), len(probes)))]
+    f, truth = torch.stack(fits), problem.target(probes)
+    f_limit = problem.subject.kernel_flow(kernel, x, y).predict(probes, times)
+    risk_gap = ((f - truth).square() - (f_limit - truth).square()).mean(dim=1).abs().max().item()
+    distance = (f - f_limit).square().mean(dim=1).max().sqrt().item()
     return Summary(least, movement, max(kernel_gap, _climb(state.network, kernel, pair, seed)), risk_gap, distance)
 
 
