@@ -85,7 +85,7 @@ def require_number(value: Any, name: str) -> float:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r:.80}")
-    if not abs(value) <= sys.float_info.max:  # type: ignore[operator]
+    if (isinstance(value, int) and abs(value) > sys.float_info.max) or not math.isfinite(value):
         raise ValueError(f"{name} must be finite, got {value!s:.80}")
     return float(value)
 
