@@ -19,7 +19,7 @@ WIDE_NETWORKS = {
     "dim": dims(),
     "x": points(3, 6),
     "max_width": by_profile(2**16, 2**18, 2**20),
-    "replicates": 32,
+    "replicates": 96,  # One replicate's exponent has a deviation of about 0.25, against a margin of 0.2.
 }
 
 
@@ -48,7 +48,7 @@ def model_convergence(case: Wide) -> Iterator[Evidence]:
         other = subject.kernel(0, 0)(case["x"]) if subject.own_kernel else draw(case, 2 * width)
         return (draw(case, width) - other).abs().max().item()
 
-    gaps = np.array([[gap(width) for width in widths] for _ in range(4 * case["replicates"])])
+    gaps = np.array([[gap(width) for width in widths] for _ in range(3 * case["replicates"])])
     yield rate("width exponent of the gap", widths, gaps, at_most=-1 / 5)
     yield observed(f"gap at width {widths[-1]}", gaps[:, -1].mean())
 
@@ -70,7 +70,7 @@ def convergence(case: Wide) -> Iterator[Evidence]:
     accepts="model",
     fault=faults.misscaled_output,
 )
-@cases(**WIDE_NETWORKS | {"replicates": 64})
+@cases(**WIDE_NETWORKS)
 def test_tangent_kernel_tends_to_the_limit(**case: Unpack[Wide]) -> Iterator[Evidence]:
     """$max |r^m_0(x, x′) − r(x, x′)| = O(m^{−1/5})$ over fixed points. The real exponent is $−1/2$."""
     yield from model_convergence(case) if case["subject"].own_model else convergence(case)
