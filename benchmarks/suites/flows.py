@@ -59,6 +59,21 @@ class NetworkFlow(Feature):
         )
 
 
+class ModuleFlow(Feature):
+    """The same for a module whose Jacobian must be formed. The oracle is the factorised flow of the network in it."""
+
+    params = grid("n=8 m=64", "n=16 m=256")
+
+    @staticmethod
+    def prepare(case, place):
+        size = sizes(case)
+        net, x, y, x_new = map(place, network_training(size["n"], size["m"])[:4])
+        return Work(
+            lambda: rv.NetworkFlow(torch.nn.Sequential(net), x, y).predict(x_new, 100),
+            lambda values: max(distance(values, rv.NetworkFlow(net, x, y).predict(x_new, 100).double()), 0.01),
+        )
+
+
 class ExactRisk(Feature):
     """The oracle is quadrature on a lattice, which is good to about 1e-4."""
 
