@@ -72,11 +72,11 @@ class Problem:
     def kernel(self) -> rv.Kernel:
         return self.subject.kernel(self.depth, self.branch_scale)
 
-    @property
+    @cached_property
     def target(self) -> rv.RKHSTarget:
         return rv.rkhs_target(self.kernel, self.dim, self.label_norm, seed=self.seed)
 
-    @property
+    @cached_property
     def data(self) -> tuple[Tensor, Tensor]:
         x = rv.separated_points(self.count, self.dim, seed=self.seed).to(self.subject.device)
         return x, rv.add_noise(self.target(x), self.noise, seed=self.seed)
@@ -162,8 +162,8 @@ def shared_runs(problem: Problem) -> Runs:
 def _summarise(problem: Problem, width: int, seed: int) -> Summary:
     (x, y), lambda_0, kernel = problem.data, problem.lambda_0, problem.limit(width, seed)
     probes = rv.separated_points(48, problem.dim, seed=seed).to(x)
-    gram, times, fits, seen = kernel(probes), [], [], None
-    least, movement, kernel_gap = math.inf, 0.0, 0.0
+    gram, least, seen = kernel(probes), math.inf, None
+    times, fits, extremes = [], [], []
     for state in problem.train(width, seed):
         least = min(least, state.smallest_eigenvalue / lambda_0)
         if least < 1 / 2:
@@ -172,10 +172,11 @@ def _summarise(problem: Problem, width: int, seed: int) -> Summary:
         if seen is not None and state.time < math.inf and (state.residual - seen).norm() < 0.2 * y.norm():
             continue
         seen, gaps = state.residual, (state.network.tangent_kernel(probes.float()) - gram).abs()
-        movement, kernel_gap = max(movement, state.movement.max().item()), max(kernel_gap, gaps.max().item())
+        extremes.append([state.movement.max().item(), gaps.max().item()])
         times.append(state.time)
         fits.append(state.network(probes.float()))
     pair = probes[list(divmod(int(gaps.argmax()), len(probes)))]
+    movement, kernel_gap = np.max(extremes, axis=0)
     f, truth = torch.stack(fits), problem.target(probes)
     f_limit = problem.subject.kernel_flow(kernel, x, y).predict(probes, times)
     risk_gap = ((f - truth).square() - (f_limit - truth).square()).mean(dim=1).abs().max().item()

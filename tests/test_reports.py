@@ -114,3 +114,10 @@ def test_calibrate_counts_verdicts_faults_and_coverage_and_resumes(cli, tmp_path
         if "normal" in c["cell"]["settings"].values()
     )
     assert all(row["misses"] < 0.003 * 20_000 for row in normal["rows"])
+
+
+def test_a_stored_report_opens_although_a_new_run_would_refuse_its_options(request, tmp_path):
+    content = json.loads((request.config.rootpath / "tests/formats/report.json").read_text())
+    content["options"]["kernel"] = ""
+    (tmp_path / "report.json").write_text(json.dumps(content))
+    assert len(Report.read(tmp_path / "report.json").claims) == len(content["claims"]) > 0

@@ -38,9 +38,6 @@ class Options:
 
     def __post_init__(self) -> None:
         require_known(self.profile, list(Profile), "profile")
-        for name in ("data", "kernel", "model"):
-            if getattr(self, name) == "":  # such as an unset shell variable, which must not check our own objects
-                raise UsageError(f"--{name} is empty")
         for verdict in self.fail_on:
             require_known(verdict, list(Verdict), "verdict in fail_on")
         if isinstance(self.seed, bool) or not isinstance(self.seed, Integral) or self.seed < 0:

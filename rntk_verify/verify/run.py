@@ -38,6 +38,9 @@ class Run:
         finished: dict[str, Any] | None = None,
     ) -> None:
         self.options, self.retry, self.replay, self.finished = options, retry or {}, replay or {}, finished or {}
+        for name in ("data", "kernel", "model"):
+            if getattr(options, name) == "" and not replay:  # An unset shell variable must not check our own objects.
+                raise UsageError(f"--{name} is empty")
         self.subject = with_own_objects(Subject(usable_device(options.device)), options)
         self.budget = options.false_refutations / max(BUDGET_SHARES, len(claims))
         require_distinct_ids(claims)
