@@ -49,7 +49,10 @@ class Comparison:
 
     def best(self, side: int) -> float | None:
         """Disturbances only ever add, so the least is the truest."""
-        return min((pair[side].value for pair in self.rounds if pair[side] and pair[side].ran), default=None)
+        return min(
+            (pair[side].value for pair in self.rounds if pair[side] and pair[side].ran),
+            default=None,
+        )
 
     @property
     def outcome(self) -> str:
@@ -62,7 +65,11 @@ class Comparison:
             return "NOW SKIPS" if base and base.ran else "skipped"
         if base is None or not base.ran or base.version != head.version:
             return "new"
-        pairs = [(old.value, now.value) for old, now in self.rounds if old and now and old.ran and now.ran]
+        pairs = [
+            (old.value, now.value)
+            for old, now in self.rounds
+            if old and now and old.ran and now.ran
+        ]
         typical = statistics.median(now / max(old, 1e-300) for old, now in pairs)
         return "REGRESSION" if min(typical, self.ratio) > THRESHOLDS[self.kind] else "ok"
 
@@ -75,7 +82,9 @@ class Comparison:
     def suspect(self) -> bool:
         """One noisy round can hide much of a slowdown, so at first any is looked at again."""
         first_timing = self.kind == "time" and len(self.rounds) == 1
-        return self.outcome in ("ok", "REGRESSION") and self.ratio > (1.04 if first_timing else THRESHOLDS[self.kind])
+        return self.outcome in ("ok", "REGRESSION") and self.ratio > (
+            1.04 if first_timing else THRESHOLDS[self.kind]
+        )
 
     def markdown(self) -> str:
         base, head = self.best(0), self.best(1)
@@ -92,11 +101,18 @@ def read_results(folder: Path, pattern: str) -> dict[str, Measurement]:
         content = json.loads(file.read_text())
         for name, row in content["results"].items():
             columns = dict(zip(content["result_columns"], row, strict=False))
-            labels = [f"({', '.join(case)})" if case else "" for case in itertools.product(*columns["params"])]
-            values, samples = (columns.get(key) or [None] * len(labels) for key in ("result", "samples"))
+            labels = [
+                f"({', '.join(case)})" if case else ""
+                for case in itertools.product(*columns["params"])
+            ]
+            values, samples = (
+                columns.get(key) or [None] * len(labels) for key in ("result", "samples")
+            )
             for label, value, taken in zip(labels, values, samples, strict=True):
                 if re.search(pattern, name + label):
-                    found[name + label] = Measurement(min(taken) if taken else value, columns["version"])
+                    found[name + label] = Measurement(
+                        min(taken) if taken else value, columns["version"]
+                    )
     return found
 
 
@@ -109,20 +125,26 @@ def measure(tree: Path, commit: str, device: str, pattern: str) -> dict[str, Mea
 def main(
     base: str,
     head: str,
-    bench: Annotated[str, typer.Option(help="A regular expression on asv's name(parameters).")] = DEFAULT_SET,
+    bench: Annotated[
+        str, typer.Option(help="A regular expression on asv's name(parameters).")
+    ] = DEFAULT_SET,
     device: Literal["cpu", "cuda"] = "cpu",
 ) -> None:
     try:
         commits = commit_hash(base), commit_hash(head)
         re.compile(on_device(bench, device))
     except (subprocess.CalledProcessError, re.error) as error:
-        raise typer.BadParameter(f"BASE and HEAD must be commits, and --bench a regular expression: {error}") from error
+        raise typer.BadParameter(
+            f"BASE and HEAD must be commits, and --bench a regular expression: {error}"
+        ) from error
     comparisons: dict[str, Comparison] = {}
     with exported(commits[0]) as old, exported(commits[1]) as new:
         pattern = bench
         for number in range(ROUNDS):
             order = (0, 1) if number % 2 == 0 else (1, 0)
-            found = {side: measure((old, new)[side], commits[side], device, pattern) for side in order}
+            found = {
+                side: measure((old, new)[side], commits[side], device, pattern) for side in order
+            }
             if number == 0 and not found[1]:
                 if not found[0] and suites_load(new):
                     raise typer.BadParameter(f"no benchmark matches {bench}")
@@ -138,7 +160,9 @@ def main(
                 break
             pattern = "|".join(f"^{re.escape(name)}$" for name in suspects)
 
-    print(f"| benchmark | {commits[0][:8]} | {commits[1][:8]} | ratio | rounds | outcome |\n|---|--:|--:|--:|--:|---|")
+    print(
+        f"| benchmark | {commits[0][:8]} | {commits[1][:8]} | ratio | rounds | outcome |\n|---|--:|--:|--:|--:|---|"
+    )
     print("\n".join(comparison.markdown() for comparison in comparisons.values()))
     if all(comparison.outcome == "skipped" for comparison in comparisons.values()):
         raise typer.BadParameter(f"every benchmark was skipped; is there a {device} device?")
@@ -146,7 +170,10 @@ def main(
 
 
 def suites_load(tree: Path) -> bool:
-    modules = ", ".join(f"benchmarks.suites.{file.stem}" for file in (tree / "benchmarks" / "suites").glob("[!_]*.py"))
+    modules = ", ".join(
+        f"benchmarks.suites.{file.stem}"
+        for file in (tree / "benchmarks" / "suites").glob("[!_]*.py")
+    )
     return subprocess.call([sys.executable, "-c", f"import {modules}"], cwd=tree) == 0
 
 

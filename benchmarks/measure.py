@@ -55,7 +55,9 @@ def machine(device: str) -> dict[str, str]:
 
 def on_device(pattern: str, device: str) -> str:
     """Narrow an asv pattern, which is matched against `name(parameters)`, to the cases of one device."""
-    return rf"^(?=.*(?:{pattern}))" + (r"(?=.*'cuda'\))" if device == "cuda" else r"(?!.*('cuda'\)|gpu_memory))")
+    return rf"^(?=.*(?:{pattern}))" + (
+        r"(?=.*'cuda'\))" if device == "cuda" else r"(?!.*('cuda'\)|gpu_memory))"
+    )
 
 
 def run_asv(
@@ -79,14 +81,32 @@ def run_asv(
             "results_dir": str(scratch / "results"),
         }
         (scratch / "asv.conf.json").write_text(json.dumps(configuration))
-        (scratch / ".asv-machine.json").write_text(json.dumps({record["machine"]: record, "version": 1}))
+        (scratch / ".asv-machine.json").write_text(
+            json.dumps({record["machine"]: record, "version": 1})
+        )
         search_path = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
-        command = [sys.executable, "-m", "asv", "run", "--environment", f"existing:{sys.executable}"]
-        command += ["--set-commit-hash", commit, "--machine", record["machine"], "--record-samples", "--show-stderr"]
+        command = [
+            sys.executable,
+            "-m",
+            "asv",
+            "run",
+            "--environment",
+            f"existing:{sys.executable}",
+        ]
+        command += [
+            "--set-commit-hash",
+            commit,
+            "--machine",
+            record["machine"],
+            "--record-samples",
+            "--show-stderr",
+        ]
         # Forking saves importing torch for every case. It is safe while importing the suites leaves CUDA alone.
         command += ["--launch-method", "forkserver" if sys.platform == "linux" else "spawn"]
         command += ["--bench", on_device(pattern, device)]
-        environment = os.environ | {"HOME": folder, "ASV_PYTHONPATH": search_path} | (variables or {})
+        environment = (
+            os.environ | {"HOME": folder, "ASV_PYTHONPATH": search_path} | (variables or {})
+        )
         environment.setdefault("PYTHONUSERBASE", site.getuserbase())
         status = subprocess.run(command, cwd=scratch, env=environment, stdout=sys.stderr).returncode
         for file in (scratch / "results").rglob("*.json"):
@@ -104,6 +124,8 @@ def _file_away(file: Path, folder: Path) -> None:
         content["params"]["python"] = python
         name = f"{content['commit_hash'][:8]}-{content['env_name']}.json"
         if (folder / name).exists():
-            content["results"] = json.loads((folder / name).read_text())["results"] | content["results"]
+            content["results"] = (
+                json.loads((folder / name).read_text())["results"] | content["results"]
+            )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / name).write_text(json.dumps(content) + "\n")

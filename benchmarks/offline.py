@@ -10,7 +10,16 @@ import typer
 from benchmarks.measure import ROOT, git
 
 PACK = ROOT / ".offline"
-ASV = ["asv", "asv_runner", "json5", "tabulate", "packaging", "importlib_metadata", "zipp", "lazy_importer"]
+ASV = [
+    "asv",
+    "asv_runner",
+    "json5",
+    "tabulate",
+    "packaging",
+    "importlib_metadata",
+    "zipp",
+    "lazy_importer",
+]
 SMALL_DEPENDENCIES = ["latex2mathml"]  # of ours, those that a machine with torch seldom has
 
 
@@ -22,8 +31,20 @@ def main(
     PACK.mkdir()
     git("bundle", "create", PACK / "repository.bundle", "HEAD")
     platforms = [f"--platform=manylinux{tag}_{architecture}" for tag in ("_2_28", "_2_17", "2014")]
-    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", *platforms]
-    subprocess.run([*command, "--python-version", python, "--dest", PACK, *ASV, *SMALL_DEPENDENCIES], check=True)
+    command = [
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "--quiet",
+        "--no-deps",
+        "--only-binary=:all:",
+        *platforms,
+    ]
+    subprocess.run(
+        [*command, "--python-version", python, "--dest", PACK, *ASV, *SMALL_DEPENDENCIES],
+        check=True,
+    )
     print(f"Copy the checkout with {PACK.name}/, and run there: python -m benchmarks.on_device")
 
 

@@ -23,24 +23,34 @@ def main(
     out: Annotated[Path, typer.Option(help="asv's results folder.")] = RESULTS,
     bench: Annotated[str, typer.Option(help="A regular expression for asv.")] = ".",
     tests: Annotated[bool, typer.Option(help="Run the tests and the peers too.")] = True,
-    peer_python: Annotated[Path | None, typer.Option(help="A Python with neural-tangents, for the CPU.")] = None,
+    peer_python: Annotated[
+        Path | None, typer.Option(help="A Python with neural-tangents, for the CPU.")
+    ] = None,
 ) -> None:
     if not (ROOT / ".git").exists():
         raise typer.Exit(from_pack([*sys.argv[1:], "--out", str(out.absolute())]))
     if device == "cuda" and subprocess.call(
         [sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]
     ):
-        raise typer.BadParameter("torch sees no CUDA device; --device cpu runs the same steps without one")
+        raise typer.BadParameter(
+            "torch sees no CUDA device; --device cpu runs the same steps without one"
+        )
     commit, out, start = commit_hash(commit), out.absolute(), time.perf_counter()
     jobs, statuses = max(2, (os.cpu_count() or 1) // 2), {}
     with exported(commit) as tree:
 
         def python(*arguments: str, **variables: str) -> int:
-            environment = os.environ | {"PARITY_DEVICE": device, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | variables
+            environment = (
+                os.environ
+                | {"PARITY_DEVICE": device, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+                | variables
+            )
             return subprocess.call([sys.executable, "-m", *arguments], cwd=tree, env=environment)
 
         def asv(pattern: str, **variables: str) -> int:
-            status = run_asv(tree, commit, device, rf"^(?=.*(?:{bench}))(?:{pattern})", out, variables=variables)
+            status = run_asv(
+                tree, commit, device, rf"^(?=.*(?:{bench}))(?:{pattern})", out, variables=variables
+            )
             # asv exits with 1 when nothing is selected, which --bench may well cause here, and with 2 on a failure.
             return 0 if status == 1 and bench != "." else status
 
@@ -49,9 +59,13 @@ def main(
         if tests:
             untimed["parity tests"] = partial(test, "tests/test_device_parity.py")
             for part in (f"{index}/{jobs}" for index in range(jobs)):
-                untimed[f"claims {part}"] = partial(test, "tests/test_device_claims.py", PARITY_PART=part)
+                untimed[f"claims {part}"] = partial(
+                    test, "tests/test_device_claims.py", PARITY_PART=part
+                )
         for suites in ("kernels", "networks", "flows|evolution"):
-            untimed[f"memory and error of {suites}"] = partial(asv, rf"({suites})\..*track_", OMP_NUM_THREADS="1")
+            untimed[f"memory and error of {suites}"] = partial(
+                asv, rf"({suites})\..*track_", OMP_NUM_THREADS="1"
+            )
         with ThreadPoolExecutor(jobs) as pool:
             statuses |= zip(untimed, pool.map(operator.call, untimed.values()), strict=True)
 
@@ -59,9 +73,13 @@ def main(
         if tests:
             file = out.with_name("peer-results") / f"{machine(device)['machine']}-{commit[:8]}.json"
             more = ["--peer-python", str(peer_python.absolute())] if peer_python else []
-            statuses["peers"] = python("benchmarks.peers", "--device", device, "--out", str(file), *more)
+            statuses["peers"] = python(
+                "benchmarks.peers", "--device", device, "--out", str(file), *more
+            )
     print(f"Finished in {time.perf_counter() - start:.0f} s.")
-    print(", ".join(f"{name} {'FAILED' if status else 'passed'}" for name, status in statuses.items()))
+    print(
+        ", ".join(f"{name} {'FAILED' if status else 'passed'}" for name, status in statuses.items())
+    )
     raise typer.Exit(int(any(statuses.values())))
 
 
@@ -74,10 +92,21 @@ def from_pack(arguments: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         clone, packages = Path(folder, "clone"), Path(folder, "packages")
         git("clone", PACK / "repository.bundle", clone)
-        install = ["pip", "install", "--quiet", "--no-index", "--no-deps", "--target", packages, *PACK.glob("*.whl")]
+        install = [
+            "pip",
+            "install",
+            "--quiet",
+            "--no-index",
+            "--no-deps",
+            "--target",
+            packages,
+            *PACK.glob("*.whl"),
+        ]
         subprocess.run([sys.executable, "-m", *install], check=True)
         environment = os.environ | {"PYTHONPATH": str(packages)}
-        return subprocess.call([sys.executable, "-m", "benchmarks.on_device", *arguments], cwd=clone, env=environment)
+        return subprocess.call(
+            [sys.executable, "-m", "benchmarks.on_device", *arguments], cwd=clone, env=environment
+        )
 
 
 if __name__ == "__main__":

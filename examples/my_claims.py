@@ -21,7 +21,10 @@ def test_mean_of_uniform_points_shrinks(rng, dim):
     """The mean of $n$ uniform points has a length of order $n^{−1/2}$, and below $3/√n$ nine times in ten."""
     counts = np.array([16, 64, 256, 1024])
     lengths = np.array(
-        [[rv.sample_sphere(n, dim, seed=rv.new_seed(rng)).mean(0).norm() for n in counts] for _ in range(99)]
+        [
+            [rv.sample_sphere(n, dim, seed=rv.new_seed(rng)).mean(0).norm() for n in counts]
+            for _ in range(99)
+        ]
     )
     yield rv.rate("exponent in n", counts, lengths, exactly=-0.5, margin=0.15)
     yield rv.bounded("√n times the length", counts, lengths * counts**0.5, margin=0.15)

@@ -31,11 +31,17 @@ class Ascent(TypedDict):
 
 def cosine_task(amplitude: float, horizon: int = 1, weight: float = 1.0) -> rv.LinearSystem:
     """The state is always 1, and the reward amplitude·cos(weight·(action − 1))."""
-    return rv.LinearSystem([1.0], [[0.0, 0.0]], [0, weight], horizon, drift=1.0, amplitude=amplitude, phase=-weight)
+    return rv.LinearSystem(
+        [1.0], [[0.0, 0.0]], [0, weight], horizon, drift=1.0, amplitude=amplitude, phase=-weight
+    )
 
 
 def smoothed_gradient(
-    objective: Callable[[Tensor], Tensor], theta: Tensor, sigma: float, samples: int, rng: np.random.Generator
+    objective: Callable[[Tensor], Tensor],
+    theta: Tensor,
+    sigma: float,
+    samples: int,
+    rng: np.random.Generator,
 ) -> Tensor:
     """∇F_σ as a mean of autograd's gradients: independent of the estimator under test, and far less noisy."""
     theta = theta.detach().requires_grad_()
@@ -47,7 +53,14 @@ def first_point(turn: float) -> dict[str, Tensor]:
     """W_0 = I and Q = N̂ = b = 0, with Ω1 turned away from Ω2."""
     eye = torch.eye(2, dtype=torch.float64)
     encoder = eye.new_tensor([[math.cos(turn)], [math.sin(turn)]])
-    return {"encoder": encoder, "decoder": eye[:1], "w0": eye, "q": 0 * eye, "n": 0 * eye, "bias": 0 * eye[0]}
+    return {
+        "encoder": encoder,
+        "decoder": eye[:1],
+        "w0": eye,
+        "q": 0 * eye,
+        "n": 0 * eye,
+        "bias": 0 * eye[0],
+    }
 
 
 class Ascents(NamedTuple):
@@ -65,16 +78,26 @@ def ascents(case: Ascent, steps: int, checkpoints: list[int]) -> Ascents:
 
     def squared_gradient(theta: Tensor) -> Tensor:
         # Two independent means, since the square of one would include its noise.
-        first, second = (space.tangent(theta, smoothed_gradient(objective, theta, sigma, 256, rng)) for _ in range(2))
+        first, second = (
+            space.tangent(theta, smoothed_gradient(objective, theta, sigma, 256, rng))
+            for _ in range(2)
+        )
         # Where Q and N̂ have grown, autograd's gradients have heavy tails. The truth lies in [0, M²/σ²].
         return (first * second).sum(dim=1).clamp(0, (case["amplitude"] / sigma) ** 2)
 
     squares, inside = [], torch.ones_like(start[:, 0], dtype=torch.bool)
-    ascent = subject.ascend(objective, space, start, sigma=sigma, population=case["population"], seed=new_seed(rng))
+    ascent = subject.ascend(
+        objective, space, start, sigma=sigma, population=case["population"], seed=new_seed(rng)
+    )
     for tau, theta, _ in itertools.islice(ascent, checkpoints[-1]):
         named = space.split(theta)
-        inside &= torch.stack([named[part].flatten(1).norm(dim=1) for part in ("q", "n", "bias")]).amax(0) <= radius
+        inside &= (
+            torch.stack([named[part].flatten(1).norm(dim=1) for part in ("q", "n", "bias")]).amax(0)
+            <= radius
+        )
         if tau in checkpoints:
             squares.append(squared_gradient(theta))
-    grouped = torch.stack(squares, dim=1)[: len(start) // GROUPS * GROUPS].unflatten(0, (GROUPS, -1))
+    grouped = torch.stack(squares, dim=1)[: len(start) // GROUPS * GROUPS].unflatten(
+        0, (GROUPS, -1)
+    )
     return Ascents(grouped.mean(dim=1), objective(theta) - objective(start), inside.double().mean())

@@ -17,7 +17,9 @@ def minus_in_the_recursion(subject: Subject) -> Subject:
     """[RN] eq. 5, with (1 − a²)^(l−1) in K_l."""
 
     def kernel(depth: int, branch_scale: float) -> Kernel:
-        return precise_kernel(depth, branch_scale, lambda level: (1 - mpmath.mpf(branch_scale) ** 2) ** (level - 1))
+        return precise_kernel(
+            depth, branch_scale, lambda level: (1 - mpmath.mpf(branch_scale) ** 2) ** (level - 1)
+        )
 
     return subject.but(kernel=kernel)
 
@@ -31,5 +33,6 @@ def constants_without_the_bias(subject: Subject) -> Subject:
     """[ODE] eq. 18 and Lemma 2, whose proof drops Δb and, in Lemma 2, a factor e."""
     policy, objective = subject.policy_lipschitz, subject.objective_lipschitz
     return subject.but(
-        policy_lipschitz=partial(policy, printed=True), objective_lipschitz=partial(objective, printed=True)
+        policy_lipschitz=partial(policy, printed=True),
+        objective_lipschitz=partial(objective, printed=True),
     )

@@ -9,7 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rntk_verify import AngleKernel, FlowState, Kernel, KernelFlow, NetworkFlow, ResidualNetwork, Subject
+from rntk_verify import (
+    AngleKernel,
+    FlowState,
+    Kernel,
+    KernelFlow,
+    NetworkFlow,
+    ResidualNetwork,
+    Subject,
+)
 
 
 def _with_kernel(subject: Subject, change: Callable[[Kernel, Tensor], Tensor]) -> Subject:
@@ -32,13 +40,17 @@ def jitter_on_the_diagonal(subject: Subject, size: float = 0.01) -> Subject:
 
 def square_root_cusp(subject: Subject, size: float = 0.2) -> Subject:
     """A share `size` of the kernel is exp(−√θ), which is positive definite too, but rougher."""
-    return _with_kernel(subject, lambda r, theta: (1 - size) * r.at_angle(theta) + size * (-theta.sqrt()).exp())
+    return _with_kernel(
+        subject, lambda r, theta: (1 - size) * r.at_angle(theta) + size * (-theta.sqrt()).exp()
+    )
 
 
 def misscaled_output(subject: Subject, size: float = 0.1) -> Subject:
     """The network's output is too large by the share `size`."""
     return subject.but(
-        draw_tangent_kernel=lambda *args, **options: (1 + size) ** 2 * subject.draw_tangent_kernel(*args, **options)
+        draw_tangent_kernel=lambda *args, **options: (
+            (1 + size) ** 2 * subject.draw_tangent_kernel(*args, **options)
+        )
     )
 
 
@@ -59,12 +71,16 @@ def imperfect_mirror(subject: Subject, size: float = 0.01) -> Subject:
 
 def doubled_variance(subject: Subject, size: float = 1.0) -> Subject:
     """The weights have variance 1 + `size`. At 2, He's factor is in them as well as in the layer."""
-    return _with_network(subject, lambda net: [weight.mul_(math.sqrt(1 + size)) for weight in net.parameters()])
+    return _with_network(
+        subject, lambda net: [weight.mul_(math.sqrt(1 + size)) for weight in net.parameters()]
+    )
 
 
 def heavy_tails(subject: Subject) -> Subject:
     """The weights have unit variance, but are fifth powers of Gaussians."""
-    return _with_network(subject, lambda net: [weight.pow_(5).div_(math.sqrt(945)) for weight in net.parameters()])
+    return _with_network(
+        subject, lambda net: [weight.pow_(5).div_(math.sqrt(945)) for weight in net.parameters()]
+    )
 
 
 def growing_embedding(subject: Subject, size: float = 0.25) -> Subject:
@@ -79,7 +95,9 @@ def units_on_the_kink(subject: Subject) -> Subject:
 
 def capped_width(subject: Subject) -> Subject:
     """The network has 256 units, whatever it is asked for."""
-    return subject.but(network=lambda dim, width, *args, **options: subject.network(dim, 256, *args, **options))
+    return subject.but(
+        network=lambda dim, width, *args, **options: subject.network(dim, 256, *args, **options)
+    )
 
 
 def _with_states(subject: Subject, change: Callable[[FlowState], FlowState]) -> Subject:
@@ -99,7 +117,10 @@ def weight_decay(subject: Subject) -> Subject:
     """Training also shrinks every weight by 0.1%."""
 
     def decayed(state: FlowState) -> FlowState:
-        return replace(state, network=state.network.with_weights([0.999 * w for w in state.network.parameters()]))
+        return replace(
+            state,
+            network=state.network.with_weights([0.999 * w for w in state.network.parameters()]),
+        )
 
     return _with_states(subject, decayed)
 
@@ -126,7 +147,9 @@ def hidden_early_stop(subject: Subject) -> Subject:
 
 def capped_corruption(subject: Subject) -> Subject:
     """No more than three labels in ten are ever corrupted."""
-    return subject.but(corrupt_labels=lambda y, p, **options: subject.corrupt_labels(y, min(p, 0.3), **options))
+    return subject.but(
+        corrupt_labels=lambda y, p, **options: subject.corrupt_labels(y, min(p, 0.3), **options)
+    )
 
 
 def steep_activation(subject: Subject, size: float = 1.0) -> Subject:

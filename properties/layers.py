@@ -27,7 +27,11 @@ class Layer(NamedTuple):
 
 def new_network(subject: Subject, rng: np.random.Generator, *sizes: float) -> ResidualNetwork:
     net = subject.network(
-        *sizes, mirrored=False, seed=new_seed(rng), dtype=subject.working_dtype, device=subject.device
+        *sizes,
+        mirrored=False,
+        seed=new_seed(rng),
+        dtype=subject.working_dtype,
+        device=subject.device,
     )
     return net.requires_grad_(False)
 
@@ -37,11 +41,22 @@ def layers(net: ResidualNetwork, x: Tensor) -> list[Layer]:
     factors = list(net.gradients(passes))[::-1]
     outputs = [w.right for w in factors[2::2]] + [passes[0].output]
     return [
-        Layer(w.right, math.sqrt(2 / net.width) * w.right @ inner.T, scale * v.right, scale * w.left, v.left, output)
-        for inner, w, v, output in zip([*net.parameters()][::2], factors[::2], factors[1::2], outputs, strict=True)
+        Layer(
+            w.right,
+            math.sqrt(2 / net.width) * w.right @ inner.T,
+            scale * v.right,
+            scale * w.left,
+            v.left,
+            output,
+        )
+        for inner, w, v, output in zip(
+            [*net.parameters()][::2], factors[::2], factors[1::2], outputs, strict=True
+        )
     ]
 
 
 def squared_gradient(found: list[Layer]) -> Tensor:
     """r^m(x, x), up to a constant."""
-    return torch.stack([(a.norm(dim=1) * b.norm(dim=1)) ** 2 for layer in found for a, b in layer.gradients()]).sum(0)
+    return torch.stack(
+        [(a.norm(dim=1) * b.norm(dim=1)) ** 2 for layer in found for a, b in layer.gradients()]
+    ).sum(0)

@@ -45,7 +45,9 @@ def worst_change(net: ResidualNetwork, before: Layer, now: Layer, tau: float) ->
     order = (u / (delta @ v)).abs().argsort()
     affordable = int((u[order].square().cumsum(dim=0) <= tau**2).sum())
     u[order[max(1, affordable) :]] = 0
-    return net.with_weights([*others, w.addr(u / u.norm(), alpha, alpha=tau), v.addr(delta, eta, alpha=tau)])
+    return net.with_weights(
+        [*others, w.addr(u / u.norm(), alpha, alpha=tau), v.addr(delta, eta, alpha=tau)]
+    )
 
 
 def changes(net: ResidualNetwork, z: Tensor, x: Tensor, tau: float) -> Tensor:
@@ -56,7 +58,9 @@ def changes(net: ResidualNetwork, z: Tensor, x: Tensor, tau: float) -> Tensor:
     flipped = (old.g > 0) != (new.g > 0)
     # This bounds ‖c·dᵀ − a·bᵀ‖ for each of the layer's two gradients, as in the proof.
     pairs = zip(old.gradients(), new.gradients(), strict=True)
-    gradients = torch.stack([(c - a).norm() * b.norm() + c.norm() * (d - b).norm() for (a, b), (c, d) in pairs])
+    gradients = torch.stack(
+        [(c - a).norm() * b.norm() + c.norm() * (d - b).norm() for (a, b), (c, d) in pairs]
+    )
     return torch.stack(
         [
             (new.g - old.g).norm(),
@@ -78,14 +82,23 @@ def sampled_changes(case: Perturbed, regimes: list[Regime]) -> tuple[list[int], 
 
     def measure(width: int) -> np.ndarray:
         net = new_network(case["subject"], rng, dim, width, case["depth"], case["branch_scale"])
-        z, side = torch.linalg.qr(torch.from_numpy(rng.standard_normal((dim, 2)))).Q.T[:, None].to(net.embedding)
-        found = [changes(net, z, z + shift / width * side, size * width**power) for size, power, shift in regimes]
+        z, side = (
+            torch.linalg.qr(torch.from_numpy(rng.standard_normal((dim, 2))))
+            .Q.T[:, None]
+            .to(net.embedding)
+        )
+        found = [
+            changes(net, z, z + shift / width * side, size * width**power)
+            for size, power, shift in regimes
+        ]
         return torch.stack(found).cpu().numpy()
 
     # Narrow networks are noisy and cheap, so a replicate averages several.
     runs = {case["max_width"] // 12: 5, case["max_width"]: 1}
 
     def replicate() -> list[np.ndarray]:
-        return [np.mean([measure(width) for _ in range(count)], axis=0) for width, count in runs.items()]
+        return [
+            np.mean([measure(width) for _ in range(count)], axis=0) for width, count in runs.items()
+        ]
 
     return list(runs), np.array([replicate() for _ in range(case["replicates"])])

@@ -12,7 +12,13 @@ from torch import Tensor
 
 import rntk_verify as rv
 from rntk_verify import Range, Subject
-from rntk_verify.verify.strategies import Hidden, Steps, orthogonal_matrices, symmetric_matrices, vectors
+from rntk_verify.verify.strategies import (
+    Hidden,
+    Steps,
+    orthogonal_matrices,
+    symmetric_matrices,
+    vectors,
+)
 
 from .common import EPS
 
@@ -102,13 +108,21 @@ def environment_of(case: Episodes) -> rv.LinearSystem:
     dynamics = case["feedback"] * torch.cat([torch.eye(d), torch.eye(d, k)], dim=1).double()
     weights = 1e-6 * torch.eye(d + k).double()[-1]
     return rv.LinearSystem(
-        case["state"], dynamics, weights, case["horizon"], drift=case["drift"], amplitude=1e6, shape="clip"
+        case["state"],
+        dynamics,
+        weights,
+        case["horizon"],
+        drift=case["drift"],
+        amplitude=1e6,
+        shape="clip",
     )
 
 
 def controller(subject: Subject, theta: dict[str, Tensor], steps: int) -> rv.Controller:
     path = subject.path(theta["w0"], theta["q"], theta["n"], steps)
-    return rv.Controller(theta["encoder"], path, theta["bias"], theta["decoder"], subject.activation)
+    return rv.Controller(
+        theta["encoder"], path, theta["bias"], theta["decoder"], subject.activation
+    )
 
 
 @dataclass(frozen=True)
@@ -128,13 +142,18 @@ class Pair:
         direction = torch.zeros_like(theta)
         for name, part in space.split(direction).items():
             if case["moved"] == "all":
-                part.copy_(torch.from_numpy(case["rng"].standard_normal(part.shape)) / math.sqrt(len(theta)))
+                part.copy_(
+                    torch.from_numpy(case["rng"].standard_normal(part.shape))
+                    / math.sqrt(len(theta))
+                )
             elif name in ("encoder", "decoder", "w0"):
                 if case["moved"] in (name, "rotations"):
                     part.copy_(_turn(space.split(theta)[name]))
             elif case["moved"] == name:
                 part.view(-1)[0] = 1
-        return cls(case, policy, torch.stack([space.retract(theta + case["move"] * direction), theta]))
+        return cls(
+            case, policy, torch.stack([space.retract(theta + case["move"] * direction), theta])
+        )
 
     @property
     def named(self) -> dict[str, Tensor]:
@@ -167,16 +186,24 @@ class Pair:
         def pairs(raw: Tensor) -> Tensor:
             centre, direction = raw.chunk(2, dim=-1)
             step = self.case["move"] * torch.nn.functional.normalize(direction, dim=-1)
-            return _shrunk_into(space, space.parametrise(torch.stack([centre + step, centre], dim=-2)), *box)
+            return _shrunk_into(
+                space, space.parametrise(torch.stack([centre + step, centre], dim=-2)), *box
+            )
 
         def ratio(raw: Tensor) -> Tensor:
             both = pairs(raw)
-            values = measure(controller(differentiable, space.split(both), self.case["steps"])).reshape(len(raw), 2, -1)
+            values = measure(
+                controller(differentiable, space.split(both), self.case["steps"])
+            ).reshape(len(raw), 2, -1)
             return values.diff(dim=1).norm(dim=(1, 2)) / (both.diff(dim=1).norm(dim=(1, 2)) + 1e-9)
 
-        noise = torch.from_numpy(self.case["rng"].standard_normal((16, 2 * space.size))).to(self.thetas)
+        noise = torch.from_numpy(self.case["rng"].standard_normal((16, 2 * space.size))).to(
+            self.thetas
+        )
         starts = 0.3 * noise + torch.cat([self.thetas[1], 0 * self.thetas[1]])
-        return replace(self, thetas=pairs(rv.maximise(ratio, starts, self.case["ascent"], rate=0.3)))
+        return replace(
+            self, thetas=pairs(rv.maximise(ratio, starts, self.case["ascent"], rate=0.3))
+        )
 
 
 def _turn(matrix: Tensor) -> Tensor:
@@ -189,10 +216,14 @@ def _turn(matrix: Tensor) -> Tensor:
     return velocity
 
 
-def _shrunk_into(space: rv.ParameterSpace, thetas: Tensor, radius: float, bias_radius: float) -> Tensor:
+def _shrunk_into(
+    space: rv.ParameterSpace, thetas: Tensor, radius: float, bias_radius: float
+) -> Tensor:
     """Scale Q, N̂ and b into the box. Π would do, but its gradient is not finite at repeated eigenvalues."""
     named = space.split(thetas)
     for name, limit in (("q", radius), ("n", radius), ("bias", bias_radius)):
-        length = torch.linalg.vector_norm(named[name], dim=-1 if name == "bias" else (-2, -1), keepdim=True)
+        length = torch.linalg.vector_norm(
+            named[name], dim=-1 if name == "bias" else (-2, -1), keepdim=True
+        )
         named[name] = named[name] * limit / length.clamp(min=max(limit, 1e-150))
     return space.join(named)

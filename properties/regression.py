@@ -10,7 +10,15 @@ from torch import Tensor
 
 import rntk_verify as rv
 from rntk_verify import Evidence, Range, Subject, by_profile, new_seed, on_average, premise
-from rntk_verify.verify.strategies import BranchScale, Depth, Dim, Replicates, branch_scales, depths, dims
+from rntk_verify.verify.strategies import (
+    BranchScale,
+    Depth,
+    Dim,
+    Replicates,
+    branch_scales,
+    depths,
+    dims,
+)
 
 from .training import Problem, require_lazy
 
@@ -41,7 +49,11 @@ def kernel_of(case: Regression) -> rv.Kernel:
     if case["subject"].own_kernel:
         mu = rv.mercer_spectrum(kernel, case["dim"], 64).eigenvalues
         decays = (mu > 0).all() and abs(math.log2(mu[64] / mu[32]) + case["dim"]) < 0.25
-        premise(decays, "μ_k is positive and of order k^(−d)", "a kernel with other eigenvalues has other rates")
+        premise(
+            decays,
+            "μ_k is positive and of order k^(−d)",
+            "a kernel with other eigenvalues has other rates",
+        )
     return kernel
 
 
@@ -56,12 +68,16 @@ def risks(case: Regression, counts: list[int], times: list[float]) -> np.ndarray
     target = rv.rkhs_target(kernel := kernel_of(case), case["dim"], seed=new_seed(case["rng"]))
 
     def one_sample(count: int, t: float) -> float:
-        return rv.excess_risk(new_flow(case, kernel, count), target, t, case["noise"]).expected.item()
+        return rv.excess_risk(
+            new_flow(case, kernel, count), target, t, case["noise"]
+        ).expected.item()
 
     def risk(count: int, t: float) -> float:
         try:
             return one_sample(count, t)
-        except ArithmeticError:  # On the circle, a rare sample has two points too close for float64.
+        except (
+            ArithmeticError
+        ):  # On the circle, a rare sample has two points too close for float64.
             return one_sample(count, t)
 
     return np.array([list(map(risk, counts, times)) for _ in range(case["replicates"])])
@@ -73,12 +89,18 @@ def network_follows(case: Regression, t: float) -> Evidence:
     Target and noise are scaled down together, which keeps the network lazy and leaves the ratio alone.
     """
     subject, rng, width = case["subject"], case["rng"], max(256, 48 * case["depth"])
-    small = partial(Problem, subject, case["depth"], case["branch_scale"], case["dim"], count=8, label_norm=0.05)
+    small = partial(
+        Problem, subject, case["depth"], case["branch_scale"], case["dim"], count=8, label_norm=0.05
+    )
 
     def run() -> tuple[float, float]:
-        problem = small(noise=0.05 * case["noise"], max_width=width, replicates=1, seed=new_seed(rng))
+        problem = small(
+            noise=0.05 * case["noise"], max_width=width, replicates=1, seed=new_seed(rng)
+        )
         least = math.inf
-        for state in problem.train(width, new_seed(rng)):  # Each holds a whole network, so none is kept for long.
+        for state in problem.train(
+            width, new_seed(rng)
+        ):  # Each holds a whole network, so none is kept for long.
             least = min(least, state.smallest_eigenvalue)
             if state.time <= t:
                 last = state
@@ -88,12 +110,16 @@ def network_follows(case: Regression, t: float) -> Evidence:
         def both(x: Tensor) -> Tensor:
             return torch.stack([network(x.float()), limit.predict(x, t)])
 
-        finite, infinite = rv.sampled_risk(both, problem.target, case["dim"], samples=256, device=subject.device).value
+        finite, infinite = rv.sampled_risk(
+            both, problem.target, case["dim"], samples=256, device=subject.device
+        ).value
         return least / problem.lambda_0, float(finite / infinite)
 
     laziness, ratios = np.array([run() for _ in range(24)]).T
     lazy = require_lazy(laziness, width)
-    return on_average("a network's risk over the kernel's, n = 8", ratios[lazy], exactly=1, margin=0.3)
+    return on_average(
+        "a network's risk over the kernel's, n = 8", ratios[lazy], exactly=1, margin=0.3
+    )
 
 
 def ideal_risk(spectrum: rv.Spectrum, count: float, times: Tensor, noise: float) -> Tensor:

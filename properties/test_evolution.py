@@ -10,7 +10,19 @@ from hypothesis import strategies as st
 from torch import Tensor
 
 import rntk_verify as rv
-from rntk_verify import Evidence, Range, Subject, bounds, cases, claim, new_seed, observed, on_average, premise, rate
+from rntk_verify import (
+    Evidence,
+    Range,
+    Subject,
+    bounds,
+    cases,
+    claim,
+    new_seed,
+    observed,
+    on_average,
+    premise,
+    rate,
+)
 from rntk_verify.verify.strategies import Hidden, Steps
 
 from . import faults
@@ -50,10 +62,17 @@ def test_estimate_is_unbiased_with_bounded_moment(
         return gradient.estimate, bounds.es_second_moment(task, space.size, sigma)
 
     found, bound = estimates(cosine_task(1, horizon, weight=0), 1)
-    yield on_average("share of the bound, constant reward", found.square().sum(dim=1) / bound, exactly=1, margin=0.08)
+    yield on_average(
+        "share of the bound, constant reward",
+        found.square().sum(dim=1) / bound,
+        exactly=1,
+        margin=0.08,
+    )
 
     found, bound = estimates(task := cosine_task(1, horizon), population)
-    yield on_average("share of the bound", found.square().sum(dim=1) / bound, at_most=1, margin=0.08)
+    yield on_average(
+        "share of the bound", found.square().sum(dim=1) / bound, at_most=1, margin=0.08
+    )
 
     # Centred on the present action, the reward is steepest, so that a bias stands out from the noise.
     phase = math.pi / 2 - policy(theta.new_ones(1)).item() / 2
@@ -81,10 +100,20 @@ def test_ascent_converges_at_any_depth(**case: Unpack[Ascent]) -> Iterator[Evide
     depths, taus, constants = [2, 16], [case["generations"] // 6, case["generations"]], []
     for steps in depths:
         squares, rise, stayed = ascents(case, steps, taus)
-        premise(stayed >= 0.9, "nine runs in ten stay in the box (D, D_b)", "a larger radius would settle it")
+        premise(
+            stayed >= 0.9,
+            "nine runs in ten stay in the box (D, D_b)",
+            "a larger radius would settle it",
+        )
         least = squares.cummin(dim=1).values
         yield rate(f"exponent in τ, N = {steps}", taus, least, at_most=-1 / 2, margin=0.1)
         yield on_average(f"rise of F over M, N = {steps}", rise / case["amplitude"], at_least=0.05)
         yield observed(f"share of runs that left the box, N = {steps}", 1 - stayed)
         constants.append((least * least.new_tensor(taus) ** 0.4).amax(dim=1))
-    yield rate("exponent of the constant in N", depths, torch.stack(constants, dim=1), at_most=0, margin=0.4)
+    yield rate(
+        "exponent of the constant in N",
+        depths,
+        torch.stack(constants, dim=1),
+        at_most=0,
+        margin=0.4,
+    )

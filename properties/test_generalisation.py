@@ -9,18 +9,54 @@ import torch
 from torch import Tensor
 
 import rntk_verify as rv
-from rntk_verify import Evidence, Range, Subject, cases, claim, new_seed, observed, on_average, premise, rate
-from rntk_verify.verify.strategies import BranchScale, Depth, Replicates, branch_scales, depths, dims
+from rntk_verify import (
+    Evidence,
+    Range,
+    Subject,
+    cases,
+    claim,
+    new_seed,
+    observed,
+    on_average,
+    premise,
+    rate,
+)
+from rntk_verify.verify.strategies import (
+    BranchScale,
+    Depth,
+    Replicates,
+    branch_scales,
+    depths,
+    dims,
+)
 
 from . import faults
-from .regression import REGRESSION, Regression, best_worst_risk, ideal_risk, kernel_of, network_follows, new_flow, risks
+from .regression import (
+    REGRESSION,
+    Regression,
+    best_worst_risk,
+    ideal_risk,
+    kernel_of,
+    network_follows,
+    new_flow,
+    risks,
+)
 
 
-@claim("early-stopping-rate", source="[RN] Thm 4.1, Prop. 8.1", examples=1, accepts="kernel", fault=faults.summed_loss)
+@claim(
+    "early-stopping-rate",
+    source="[RN] Thm 4.1, Prop. 8.1",
+    examples=1,
+    accepts="kernel",
+    fault=faults.summed_loss,
+)
 @cases(**REGRESSION)
 def test_early_stopping_reaches_the_rate(**case: Unpack[Regression]) -> Iterator[Evidence]:
     """Stopped at $t ∝ n^{d/(2d−1)}$, the risk against a target in the RKHS is $O(n^{−d/(2d−1)})$."""
-    dim, counts = case["dim"], [case["max_count"] // 8, case["max_count"] // 2, 2 * case["max_count"]]
+    dim, counts = (
+        case["dim"],
+        [case["max_count"] // 8, case["max_count"] // 2, 2 * case["max_count"]],
+    )
     times, exponent = [rv.stopping_time(n, dim, constant=3) for n in counts], -dim / (2 * dim - 1)
     values = risks(case, counts, times)
     if not case["subject"].own_kernel:
@@ -31,13 +67,25 @@ def test_early_stopping_reaches_the_rate(**case: Unpack[Regression]) -> Iterator
     spectrum, large = rv.mercer_spectrum(kernel_of(case), dim, 4096 // dim), [10**7, 10**8, 10**9]
 
     def envelope(n: int) -> float:
-        return ideal_risk(spectrum, n, torch.tensor([rv.stopping_time(n, dim, constant=3)]), case["noise"]).item()
+        return ideal_risk(
+            spectrum, n, torch.tensor([rv.stopping_time(n, dim, constant=3)]), case["noise"]
+        ).item()
 
-    yield on_average(f"risk over its envelope, n = {counts[-1]}", values[:, -1] / envelope(counts[-1]), at_most=2)
-    yield rate("exponent of the envelope", large, list(map(envelope, large)), at_most=exponent, margin=0.1)
+    yield on_average(
+        f"risk over its envelope, n = {counts[-1]}", values[:, -1] / envelope(counts[-1]), at_most=2
+    )
+    yield rate(
+        "exponent of the envelope", large, list(map(envelope, large)), at_most=exponent, margin=0.1
+    )
 
 
-@claim("interpolation-fails", source="[RN] Thm 4.2", examples=1, accepts="kernel", fault=faults.hidden_early_stop)
+@claim(
+    "interpolation-fails",
+    source="[RN] Thm 4.2",
+    examples=1,
+    accepts="kernel",
+    fault=faults.hidden_early_stop,
+)
 @cases(**REGRESSION | {"dim": dims(2, 3)})
 def test_interpolation_does_not_generalise(**case: Unpack[Regression]) -> Iterator[Evidence]:
     """At $t = ∞$ the risk is at least $c n^{−ε}$ for every $ε > 0$: it does not fall with $n$.
@@ -45,7 +93,11 @@ def test_interpolation_does_not_generalise(**case: Unpack[Regression]) -> Iterat
     It settles on its constant from above, once the points are dense: $n^{1/(d−1)} ≥ 8$.
     """
     counts = [case["max_count"] // 4, case["max_count"], 2 * case["max_count"]]
-    premise(counts[0] ** (1 / (case["dim"] - 1)) >= 8, "n^(1/(d−1)) ≥ 8", "a larger max_count would settle it")
+    premise(
+        counts[0] ** (1 / (case["dim"] - 1)) >= 8,
+        "n^(1/(d−1)) ≥ 8",
+        "a larger max_count would settle it",
+    )
     values = risks(case, counts, [math.inf] * 3)
     yield rate("exponent in n", counts, values, at_least=0, margin=0.15)
     yield observed("risk over σ²", values[:, -1].mean() / case["noise"] ** 2)
@@ -69,7 +121,10 @@ def test_worst_risk_has_the_minimax_rate(**case: Unpack[Regression]) -> Iterator
 
     for n in (case["max_count"] // 2, case["max_count"]):
         ideal, t = best_worst_risk(spectrum, n, noise)
-        ratios = [rv.worst_case_risk(new_flow(case, kernel, n), t, noise) / ideal for _ in range(case["replicates"])]
+        ratios = [
+            rv.worst_case_risk(new_flow(case, kernel, n), t, noise) / ideal
+            for _ in range(case["replicates"])
+        ]
         yield on_average(f"worst risk over R(n), n = {n}", ratios, at_least=1 / 2, at_most=2)
 
 
@@ -91,14 +146,21 @@ def test_corruption_makes_overfitting_costly(
     times = torch.cat([torch.logspace(0, 8, 33), torch.tensor([math.inf])])
 
     def gaps() -> Tensor:
-        x, seed = rv.sample_sphere(count + 1500, 3, seed=new_seed(rng)).to(subject.device), new_seed(rng)
-        labels = torch.stack([subject.corrupt_labels(rv.octant_labels(x), p, seed=seed) for p in levels], dim=1)
+        x, seed = (
+            rv.sample_sphere(count + 1500, 3, seed=new_seed(rng)).to(subject.device),
+            new_seed(rng),
+        )
+        labels = torch.stack(
+            [subject.corrupt_labels(rv.octant_labels(x), p, seed=seed) for p in levels], dim=1
+        )
         one_hot = torch.nn.functional.one_hot(labels[:count], 8).flatten(1)
         scores = subject.kernel_flow(kernel, x[:count], one_hot).predict(x, times)
         right = scores.unflatten(2, (len(levels), 8)).argmax(dim=3) == labels
         fitted, accuracy = right[:, :count].all(dim=1), right[:, count:].double().mean(dim=1)
         premise(fitted[-1].all(), "the flow fits every training label in the end")
-        return accuracy.amax(dim=0) - accuracy.gather(0, fitted.int().argmax(dim=0, keepdim=True))[0]
+        return (
+            accuracy.amax(dim=0) - accuracy.gather(0, fitted.int().argmax(dim=0, keepdim=True))[0]
+        )
 
     lost = torch.stack([gaps() for _ in range(replicates)])
     for index in range(1, len(levels)):

@@ -8,7 +8,19 @@ import torch
 from hypothesis import strategies as st
 from torch import Tensor
 
-from rntk_verify import Evidence, Range, Subject, by_profile, cases, claim, equal, new_seed, observed, premise, rate
+from rntk_verify import (
+    Evidence,
+    Range,
+    Subject,
+    by_profile,
+    cases,
+    claim,
+    equal,
+    new_seed,
+    observed,
+    premise,
+    rate,
+)
 from rntk_verify.verify.strategies import BranchScale, Depth, Dim, Replicates, Width, dims, points
 
 from . import errata, faults
@@ -42,7 +54,10 @@ def draw(case: Wide, width: int) -> Tensor:
 
 def model_convergence(case: Wide) -> Iterator[Evidence]:
     """A user's model is built in full, so its widths are 64 times smaller. With no kernel, m is compared with 2m."""
-    subject, widths = case["subject"], [max(1, case["max_width"] // 64 // 4**step) for step in (2, 1, 0)]
+    subject, widths = (
+        case["subject"],
+        [max(1, case["max_width"] // 64 // 4**step) for step in (2, 1, 0)],
+    )
 
     def gap(width: int) -> float:
         other = subject.kernel(0, 0)(case["x"]) if subject.own_kernel else draw(case, 2 * width)
@@ -56,7 +71,12 @@ def model_convergence(case: Wide) -> Iterator[Evidence]:
 def convergence(case: Wide) -> Iterator[Evidence]:
     widths = [case["max_width"] // 4**step for step in (4, 3, 2, 1, 0)]
     limit = case["subject"].kernel(case["depth"], case["branch_scale"])(case["x"])
-    gaps = np.array([[(draw(case, m) - limit).abs().max().item() for m in widths] for _ in range(case["replicates"])])
+    gaps = np.array(
+        [
+            [(draw(case, m) - limit).abs().max().item() for m in widths]
+            for _ in range(case["replicates"])
+        ]
+    )
     yield rate("width exponent of the gap", widths, gaps, at_most=-1 / 5)
     yield rate("the same, against −1/2", widths, gaps, exactly=-1 / 2, margin=0.2)
     yield observed(f"gap at width {widths[-1]}", gaps[:, -1].mean())
@@ -94,7 +114,11 @@ def test_printed_network_tends_to_the_limit(**case: Unpack[Wide]) -> Iterator[Ev
 
 
 @claim(
-    "recursion-as-printed", source="[RN] eq. 5", examples=2, first=PAPER_SETTING, erratum=errata.minus_in_the_recursion
+    "recursion-as-printed",
+    source="[RN] eq. 5",
+    examples=2,
+    first=PAPER_SETTING,
+    erratum=errata.minus_in_the_recursion,
 )
 @cases(**WIDE_NETWORKS | {"depth": st.integers(3, 8), "max_width": by_profile(2**14, 2**16, 2**18)})
 def test_printed_recursion_is_the_limit(**case: Unpack[Wide]) -> Iterator[Evidence]:
@@ -122,7 +146,9 @@ def test_mirrored_network_starts_at_zero(
     """The mirrored network starts with $f_0 = 0$, and with the tangent kernel of one of its halves."""
     x, seed = x.to(subject.single), new_seed(rng)
     whole, half = (
-        subject.network(dim, width, depth, branch_scale, mirrored=mirrored, seed=seed, device=subject.device)
+        subject.network(
+            dim, width, depth, branch_scale, mirrored=mirrored, seed=seed, device=subject.device
+        )
         for mirrored in (True, False)
     )
     # Both copies do the same arithmetic on the same numbers, so their difference has no rounding.

@@ -8,7 +8,19 @@ import torch
 from torch import Tensor
 
 import rntk_verify as rv
-from rntk_verify import Evidence, Kernel, Subject, at_least, at_most, cases, claim, equal, positive, rate, unmet
+from rntk_verify import (
+    Evidence,
+    Kernel,
+    Subject,
+    at_least,
+    at_most,
+    cases,
+    claim,
+    equal,
+    positive,
+    rate,
+    unmet,
+)
 from rntk_verify.verify.strategies import BranchScale, Depth, Dim, angle_pairs, dims, points
 
 from . import faults
@@ -37,7 +49,11 @@ def separated(x: Tensor) -> Tensor:
     accepts="kernel",
     fault=faults.clamped_inner_product,
 )
-@cases(**ARCHITECTURES, dim=dims(), x=points(1, 24, data_rows=rv.by_profile(1024, 2048, 4096), data_examples=3))
+@cases(
+    **ARCHITECTURES,
+    dim=dims(),
+    x=points(1, 24, data_rows=rv.by_profile(1024, 2048, 4096), data_examples=3),
+)
 def test_gram_matrices_are_positive_definite(
     subject: Subject, depth: Depth, branch_scale: BranchScale, dim: Dim, x: Tensor
 ) -> Iterator[Evidence]:
@@ -57,7 +73,9 @@ def test_gram_matrices_are_positive_definite(
 
     if dim <= 32 and not subject.own_kernel:
         half = rv.sample_sphere(dim + 1, dim).to(x)
-        smallest, rounding = smallest_eigenvalue(subject.kernel(1, branch_scale), torch.cat([half, -half]))
+        smallest, rounding = smallest_eigenvalue(
+            subject.kernel(1, branch_scale), torch.cat([half, -half])
+        )
         yield equal("λ_min at L = 1, antipodal pairs", smallest, 0, rounding=rounding)
 
 
@@ -71,7 +89,9 @@ def rise_from_cusp(r: Kernel, cusp: float, steps: Tensor) -> Tensor:
 
 def small_steps(depth: int, branch_scale: float) -> Tensor:
     """Angles well inside the cusps, whose widths are about 1/L at θ = 0 and a at θ = π."""
-    return min(branch_scale, 1 / depth) * torch.tensor([1 / 4096, 1 / 1024, 1 / 256], dtype=torch.float64)
+    return min(branch_scale, 1 / depth) * torch.tensor(
+        [1 / 4096, 1 / 1024, 1 / 256], dtype=torch.float64
+    )
 
 
 @cache
@@ -81,7 +101,11 @@ def continuity_exponent(r: Kernel, at_least: float) -> Evidence:
     grids = [torch.linspace(0, math.pi, count + 1, dtype=torch.float64) for count in counts]
     changes = [r.at_angle(grid).diff().abs().max().item() for grid in grids]
     return rate(
-        "exponent of continuity", [math.pi / c for c in counts], changes, at_least=at_least, rounding=2 * r.error
+        "exponent of continuity",
+        [math.pi / c for c in counts],
+        changes,
+        at_least=at_least,
+        rounding=2 * r.error,
     )
 
 
@@ -106,17 +130,30 @@ def test_kernel_is_holder_continuous(
     if subject.own_kernel:
         yield continuity_exponent(r, at_least=0.05)
         return
-    constant = lipschitz_constant(depth, branch_scale) * math.pi / math.sqrt(2) * (2 * math.sqrt(2)) ** (1 - s)
+    constant = (
+        lipschitz_constant(depth, branch_scale)
+        * math.pi
+        / math.sqrt(2)
+        * (2 * math.sqrt(2)) ** (1 - s)
+    )
     gram, squares = r(x), (x[:, None] - x).square().sum(dim=2)
     change = (gram[:, :, None, None] - gram).abs()
     distance = (squares[:, None, :, None] + squares[None, :, None, :]).sqrt()
     yield at_most("|Δr|", change, constant * distance**s, rounding=2 * r.gram_error)
 
     steps = small_steps(depth, branch_scale)
-    yield rate("exponent at θ = 0", steps, rise_from_cusp(r, 0, steps), at_least=s, rounding=2 * r.error)
+    yield rate(
+        "exponent at θ = 0", steps, rise_from_cusp(r, 0, steps), at_least=s, rounding=2 * r.error
+    )
 
 
-@claim("lipschitz", source="[RN] Prop. 7.25, sharpened", examples=300, accepts="kernel", fault=faults.square_root_cusp)
+@claim(
+    "lipschitz",
+    source="[RN] Prop. 7.25, sharpened",
+    examples=300,
+    accepts="kernel",
+    fault=faults.square_root_cusp,
+)
 @cases(**ARCHITECTURES, angles=angle_pairs())
 def test_kernel_is_lipschitz_in_the_angle(
     subject: Subject, depth: Depth, branch_scale: BranchScale, angles: Tensor
@@ -129,12 +166,19 @@ def test_kernel_is_lipschitz_in_the_angle(
     if subject.own_kernel:
         yield continuity_exponent(r, at_least=0.95)
         return
-    yield at_most("|Δr|", r.at_angle(angles).diff().abs(), constant * angles.diff().abs(), rounding=2 * r.error)
+    yield at_most(
+        "|Δr|",
+        r.at_angle(angles).diff().abs(),
+        constant * angles.diff().abs(),
+        rounding=2 * r.error,
+    )
 
     steps = small_steps(depth, branch_scale)
     for name, cusp in (("exponent at θ = 0", 0.0), ("exponent at θ = π", math.pi)):
         rise = rise_from_cusp(r, cusp, steps)
         if rise.min() < 1000 * r.error:
-            yield unmet(name, "the cusp is too shallow for float64; a smaller depth would settle it")
+            yield unmet(
+                name, "the cusp is too shallow for float64; a smaller depth would settle it"
+            )
         else:
             yield rate(name, steps, rise, exactly=1, margin=0.05, rounding=2 * r.error)

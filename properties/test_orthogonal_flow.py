@@ -8,8 +8,25 @@ import torch
 from hypothesis import strategies as st
 from torch import Tensor
 
-from rntk_verify import Evidence, Subject, at_least, at_most, cases, claim, equal, hidden_states, rate, unmet
-from rntk_verify.verify.strategies import Hidden, Steps, orthogonal_matrices, symmetric_matrices, vectors
+from rntk_verify import (
+    Evidence,
+    Subject,
+    at_least,
+    at_most,
+    cases,
+    claim,
+    equal,
+    hidden_states,
+    rate,
+    unmet,
+)
+from rntk_verify.verify.strategies import (
+    Hidden,
+    Steps,
+    orthogonal_matrices,
+    symmetric_matrices,
+    vectors,
+)
 
 from . import faults
 from .common import EPS
@@ -33,7 +50,9 @@ def spread(matrix: Tensor) -> float:
     return (eigenvalues[-1] - eigenvalues[0]).item()
 
 
-@claim("gradient-bounds", source="[ODE] Lemma 4.1", examples=150, fault=faults.unconstrained_weights)
+@claim(
+    "gradient-bounds", source="[ODE] Lemma 4.1", examples=150, fault=faults.unconstrained_weights
+)
 @cases(
     **FLOWS,
     activation=st.sampled_from(["abs", "relu", "tanh"]),
@@ -56,7 +75,9 @@ def test_gradients_neither_vanish_nor_explode(
     The paper asks for $|f′| = 1$; any 1-Lipschitz activation will do. Both ends are attained at $W = I$.
     """
     starts = start.expand(hidden, hidden).clone().requires_grad_()
-    *states, last = hidden_states(starts, subject.path(w0, q, n, steps), bias, getattr(torch, activation))
+    *states, last = hidden_states(
+        starts, subject.path(w0, q, n, steps), bias, getattr(torch, activation)
+    )
     # Row j follows the loss x_N[j], so these are the Jacobians, and their singular values cover every loss.
     ratios = torch.linalg.svdvals(torch.stack(torch.autograd.grad(last.trace(), states)))
     remaining = torch.arange(steps, 0, -1).to(ratios)
@@ -65,7 +86,13 @@ def test_gradients_neither_vanish_nor_explode(
     yield at_least("smallest ratio", ratios[:, -1], (1 - 1 / steps) ** remaining, rounding=rounding)
 
 
-@claim("orthogonal-flow", source="[ODE] eq. 5–6", examples=30, first={"steps": 10_000}, fault=faults.euler_steps)
+@claim(
+    "orthogonal-flow",
+    source="[ODE] eq. 5–6",
+    examples=30,
+    first={"steps": 10_000},
+    fault=faults.euler_steps,
+)
 @cases(**FLOWS)
 def test_flow_is_orthogonal_and_isospectral(
     subject: Subject, hidden: Hidden, steps: Steps, w0: Tensor, q: Tensor, n: Tensor
@@ -78,17 +105,29 @@ def test_flow_is_orthogonal_and_isospectral(
     yield equal("WᵀW", w.mT @ w, torch.eye(hidden), rounding=rounding)
 
     rotated, rounding = w.mT @ q @ w, hidden * rounding * q.norm()
-    yield equal("spectrum of WᵀQW", torch.linalg.eigvalsh(rotated), torch.linalg.eigvalsh(q), rounding=rounding)
+    yield equal(
+        "spectrum of WᵀQW",
+        torch.linalg.eigvalsh(rotated),
+        torch.linalg.eigvalsh(q),
+        rounding=rounding,
+    )
 
     speed = spread(q) * spread(n)
     if speed <= 2 * steps:
-        yield at_least("rise of the trace", (n * rotated).sum(dim=(1, 2)).diff(), 0, rounding=2 * rounding * n.norm())
+        yield at_least(
+            "rise of the trace",
+            (n * rotated).sum(dim=(1, 2)).diff(),
+            0,
+            rounding=2 * rounding * n.norm(),
+        )
     else:
         yield unmet("rise of the trace", "the steps are too long; more steps would settle it")
 
     # At unit speed, 32 steps are in the asymptotic range.
     counts = [32, 64, 128, 256]
-    paths = torch.stack([subject.path(w0, q / max(1, speed), n, count)[:: count // 32] for count in counts])
+    paths = torch.stack(
+        [subject.path(w0, q / max(1, speed), n, count)[:: count // 32] for count in counts]
+    )
     errors = paths.diff(dim=0).flatten(2).norm(dim=2).amax(dim=1)
     rounding = 2 * hidden * path_rounding(hidden, counts[-1])
     if errors.min() < 1000 * rounding:

@@ -9,7 +9,16 @@ import torch
 from torch import Tensor
 
 from rntk_verify import Evidence, Subject, bounded, by_profile, cases, claim, premise, rate
-from rntk_verify.verify.strategies import BranchScale, Depth, Dim, Replicates, branch_scales, depths, dims, points
+from rntk_verify.verify.strategies import (
+    BranchScale,
+    Depth,
+    Dim,
+    Replicates,
+    branch_scales,
+    depths,
+    dims,
+    points,
+)
 
 from . import faults
 from .layers import layers, new_network
@@ -18,7 +27,9 @@ from .perturbations import Perturbed, Regime, sampled_changes
 MARGIN = 0.05
 
 
-@claim("layer-norms", source="[RN] Lemmas 7.5, 7.8, 7.9", examples=2, fault=faults.growing_embedding)
+@claim(
+    "layer-norms", source="[RN] Lemmas 7.5, 7.8, 7.9", examples=2, fault=faults.growing_embedding
+)
 @cases(depth=depths(most=4), branch_scale=branch_scales, dim=dims(), x=points(8, 24), replicates=32)
 def test_layers_have_their_natural_size(
     subject: Subject,
@@ -35,8 +46,17 @@ def test_layers_have_their_natural_size(
         found = layers(new_network(subject, rng, dim, width, depth, branch_scale), x.float())
         alpha = torch.stack([layer.alpha.norm(dim=1) for layer in found])
         delta = torch.stack([layer.delta.norm(dim=1) for layer in found])
-        gradient = max((a.norm(dim=1) * b.norm(dim=1)).max().item() for layer in found for a, b in layer.gradients())
-        return [alpha.max().item(), 1 / alpha.min().item(), delta.max().item() / math.sqrt(width), gradient]
+        gradient = max(
+            (a.norm(dim=1) * b.norm(dim=1)).max().item()
+            for layer in found
+            for a, b in layer.gradients()
+        )
+        return [
+            alpha.max().item(),
+            1 / alpha.min().item(),
+            delta.max().item() / math.sqrt(width),
+            gradient,
+        ]
 
     widths = [32, 128, 512]
     samples = np.array([[sizes(width) for width in widths] for _ in range(replicates)])
@@ -65,7 +85,9 @@ def exponents(case: Perturbed, regimes: dict[str, Regime]) -> Iterator[Evidence]
     for i, (label, regime) in enumerate(regimes.items()):
         for j, (name, (power, logs)) in enumerate(lemmas(regime.power).items()):
             what = f"exponent of {name}{label}"
-            yield rate(what, widths, samples[..., i, j], at_most=power, log_power=logs, margin=MARGIN)
+            yield rate(
+                what, widths, samples[..., i, j], at_most=power, log_power=logs, margin=MARGIN
+            )
 
 
 PERTURBED = {
@@ -77,7 +99,9 @@ PERTURBED = {
 }
 
 
-@claim("perturbation-stability", source="[RN] 7.12–7.16", examples=1, fault=faults.units_on_the_kink)
+@claim(
+    "perturbation-stability", source="[RN] 7.12–7.16", examples=1, fault=faults.units_on_the_kink
+)
 @cases(**PERTURBED)
 def test_layers_are_stable_under_weight_changes(**case: Unpack[Perturbed]) -> Iterator[Evidence]:
     """When the weights move by $τ ∝ m^{1/4}$, each layer's vectors and the kernel move as little as the lemmas say.
@@ -89,7 +113,9 @@ def test_layers_are_stable_under_weight_changes(**case: Unpack[Perturbed]) -> It
 
 @claim("near-holder", source="[RN] 7.20–7.24", examples=1, fault=faults.growing_embedding)
 @cases(**PERTURBED)
-def test_layers_are_stable_when_the_input_moves_too(**case: Unpack[Perturbed]) -> Iterator[Evidence]:
+def test_layers_are_stable_when_the_input_moves_too(
+    **case: Unpack[Perturbed],
+) -> Iterator[Evidence]:
     """The same bounds hold when $x$ also moves by $O(1/m)$, down to $τ ∝ m^{−1/2}$, where that move matters."""
     regimes = {
         ", τ ∝ m^(1/4)": Regime(size=1 / 4, power=1 / 4, shift=1),

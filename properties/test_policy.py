@@ -51,9 +51,13 @@ def test_policy_is_lipschitz_in_the_state(**case: Unpack[Shifted]) -> Iterator[E
         starts = torch.from_numpy(case["rng"].standard_normal((16, states.numel()))).to(states)
         states = rv.maximise(stretch, starts, case["ascent"]).view(states.shape)
     actions = g(states)
-    sizes = states.new_tensor([bounds.output_bound(norm, pair.box[1]) for norm in states.norm(dim=1).tolist()])
+    sizes = states.new_tensor(
+        [bounds.output_bound(norm, pair.box[1]) for norm in states.norm(dim=1).tolist()]
+    )
     rounding = pair.rounding * sizes.max()
-    yield at_most("‖Δg‖", actions.diff(dim=1).norm(dim=2), math.e * torch.dist(*states), rounding=rounding)
+    yield at_most(
+        "‖Δg‖", actions.diff(dim=1).norm(dim=2), math.e * torch.dist(*states), rounding=rounding
+    )
     yield at_most("‖g‖", actions.norm(dim=2), sizes, rounding=rounding)
 
 
@@ -74,9 +78,14 @@ def test_matrix_flow_is_lipschitz(**case: Unpack[Pairs]) -> Iterator[Evidence]:
 
     reflected = pair.thetas[1].repeat(2, 1)
     pair.policy.space().split(reflected)["w0"][0, 0] *= -1
-    for what, ends in (("‖ΔW_i‖", pair), ("‖ΔW_i‖, W_0 reflected", Pair(case, pair.policy, reflected))):
+    for what, ends in (
+        ("‖ΔW_i‖", pair),
+        ("‖ΔW_i‖, W_0 reflected", Pair(case, pair.policy, reflected)),
+    ):
         change = torch.linalg.matrix_norm(ends.controllers().path.diff(dim=0), 2)
-        yield at_most(what, change, bounds.path_lipschitz(ends.box[0]) * ends.distance, rounding=pair.rounding)
+        yield at_most(
+            what, change, bounds.path_lipschitz(ends.box[0]) * ends.distance, rounding=pair.rounding
+        )
 
 
 def policy_changes_little(case: Shifted) -> Iterator[Evidence]:
@@ -89,15 +98,26 @@ def policy_changes_little(case: Shifted) -> Iterator[Evidence]:
 
 
 @claim(
-    "policy-lipschitz", source="[ODE] eq. 18, repaired", first=TIGHTEST | {"shift": ZERO}, fault=faults.steep_activation
+    "policy-lipschitz",
+    source="[ODE] eq. 18, repaired",
+    first=TIGHTEST | {"shift": ZERO},
+    fault=faults.steep_activation,
 )
-@cases(**SHIFTED | {"shift": lambda state_dim: st.just(torch.zeros(state_dim).double()) | vectors(state_dim)})
+@cases(
+    **SHIFTED
+    | {"shift": lambda state_dim: st.just(torch.zeros(state_dim).double()) | vectors(state_dim)}
+)
 def test_policy_is_lipschitz_in_its_parameters(**case: Unpack[Shifted]) -> Iterator[Evidence]:
     """$‖Δg‖ ≤ e ‖Δs‖ + H(‖s″‖) ‖Δθ‖$, with $H(s) = X(s) B + e s + e − 1$ and $B = 1 + (e − 1) ω$."""
     yield from policy_changes_little(case)
 
 
-@claim("policy-lipschitz-as-printed", source="[ODE] eq. 18", examples=200, erratum=errata.constants_without_the_bias)
+@claim(
+    "policy-lipschitz-as-printed",
+    source="[ODE] eq. 18",
+    examples=200,
+    erratum=errata.constants_without_the_bias,
+)
 @cases(**SHIFTED | {"ascent": 0})
 def test_printed_policy_bound(**case: Unpack[Shifted]) -> Iterator[Evidence]:
     """$‖Δg‖ ≤ e ‖Δs‖ + X(‖s″‖) B ‖Δθ‖$.
@@ -117,7 +137,12 @@ def return_changes_little(case: Episodes) -> Iterator[Evidence]:
     yield at_most("|ΔF|", change, constant * pair.distance, rounding=rounding)
 
 
-@claim("objective-lipschitz", source="[ODE] Lemma 2, repaired", first=ONE_STEP, fault=faults.steep_activation)
+@claim(
+    "objective-lipschitz",
+    source="[ODE] Lemma 2, repaired",
+    first=ONE_STEP,
+    fault=faults.steep_activation,
+)
 @cases(**EPISODES)
 def test_return_is_lipschitz(**case: Unpack[Episodes]) -> Iterator[Evidence]:
     """$|F(θ′) − F(θ″)| ≤ C ‖θ′ − θ″‖$, with $C = P H(S)$."""
@@ -125,7 +150,10 @@ def test_return_is_lipschitz(**case: Unpack[Episodes]) -> Iterator[Evidence]:
 
 
 @claim(
-    "objective-lipschitz-as-printed", source="[ODE] Lemma 2", examples=200, erratum=errata.constants_without_the_bias
+    "objective-lipschitz-as-printed",
+    source="[ODE] Lemma 2",
+    examples=200,
+    erratum=errata.constants_without_the_bias,
 )
 @cases(**EPISODES | {"ascent": 0})
 def test_printed_return_bound(**case: Unpack[Episodes]) -> Iterator[Evidence]:
@@ -134,7 +162,11 @@ def test_printed_return_bound(**case: Unpack[Episodes]) -> Iterator[Evidence]:
 
 
 @claim(
-    "smoothed-gradient-lipschitz", source="[ODE] Lemma 3", examples=40, first=ONE_STEP, fault=faults.steep_activation
+    "smoothed-gradient-lipschitz",
+    source="[ODE] Lemma 3",
+    examples=40,
+    first=ONE_STEP,
+    fault=faults.steep_activation,
 )
 @cases(**EPISODES)
 def test_smoothed_gradient_is_lipschitz(**case: Unpack[Episodes]) -> Iterator[Evidence]:
@@ -150,11 +182,17 @@ def test_smoothed_gradient_is_lipschitz(**case: Unpack[Episodes]) -> Iterator[Ev
 
     def difference(theta: Tensor) -> Tensor:
         both = space.clip(torch.stack([theta + pair.thetas[0] - pair.thetas[1], theta]))
-        return -environment.returns(controller(subject, space.split(both), case["steps"])).diff(dim=0)[0]
+        return -environment.returns(controller(subject, space.split(both), case["steps"])).diff(
+            dim=0
+        )[0]
 
     seed = rv.new_seed(case["rng"])
-    estimates = subject.es_gradient(difference, pair.thetas[1].repeat(16, 1), sigma=sigma, population=64, seed=seed)
+    estimates = subject.es_gradient(
+        difference, pair.thetas[1].repeat(16, 1), sigma=sigma, population=64, seed=seed
+    )
     # Noise can only add to the mean length of an estimate.
-    used = estimates.estimate.norm(dim=1) / (subject.objective_lipschitz(environment, *box) * pair.distance / sigma)
+    used = estimates.estimate.norm(dim=1) / (
+        subject.objective_lipschitz(environment, *box) * pair.distance / sigma
+    )
     yield on_average("share of the bound without √l", used, at_most=1)
     yield observed("share of the printed bound", used.mean() / math.sqrt(space.size))

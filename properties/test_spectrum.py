@@ -18,7 +18,9 @@ VISIBLE = "the rate sets in above rounding"
 REMEDY = "a smaller dim or depth, a larger a or a rougher kernel would settle it"
 
 
-def asymptotic_spectrum(subject: Subject, depth: int, branch_scale: float, dim: int) -> tuple[Spectrum, Tensor]:
+def asymptotic_spectrum(
+    subject: Subject, depth: int, branch_scale: float, dim: int
+) -> tuple[Spectrum, Tensor]:
     """The spectrum, and the highest octave of even degrees in which it stands well above rounding.
 
     Degree k resolves angles of about d/k. Only once it looks inside both cusps can it show the rate.
@@ -26,7 +28,9 @@ def asymptotic_spectrum(subject: Subject, depth: int, branch_scale: float, dim: 
     weight = branch_scale**2 / (1 + branch_scale**2)
     onset = max(32, dim * max(3, 0.6 / branch_scale, weight * depth / 3))
     premise(2 * onset < MAX_DEGREE, VISIBLE, REMEDY)
-    spectrum = rv.mercer_spectrum(subject.kernel(depth, branch_scale), dim, min(MAX_DEGREE, round(12 * onset)))
+    spectrum = rv.mercer_spectrum(
+        subject.kernel(depth, branch_scale), dim, min(MAX_DEGREE, round(12 * onset))
+    )
     clear = int((spectrum.eigenvalues > 200 * spectrum.errors).cumprod(0).sum())
     start = (clear - 2) // 4 * 2
     premise(start >= onset, VISIBLE, REMEDY)
@@ -34,14 +38,25 @@ def asymptotic_spectrum(subject: Subject, depth: int, branch_scale: float, dim: 
 
 
 def counts(subject: Subject, spectrum: Spectrum) -> Tensor:
-    return spectrum.eigenvalues.new_tensor([subject.multiplicity(spectrum.dim, k) for k in spectrum.degrees.tolist()])
+    return spectrum.eigenvalues.new_tensor(
+        [subject.multiplicity(spectrum.dim, k) for k in spectrum.degrees.tolist()]
+    )
 
 
-def trace_identity(spectrum: Spectrum, multiplicities: Tensor, k: Tensor, trace: float) -> Iterator[Evidence]:
+def trace_identity(
+    spectrum: Spectrum, multiplicities: Tensor, k: Tensor, trace: float
+) -> Iterator[Evidence]:
     partial_sums = (spectrum.eigenvalues * multiplicities).cumsum(0)[k]
     rounding = (spectrum.errors * multiplicities).cumsum(0)[k]
     yield at_most("Σ μ_k N(d, k)", partial_sums, trace, rounding=rounding + k * EPS)
-    yield rate("exponent of its remainder", k, trace - partial_sums, exactly=-1, margin=0.1, rounding=rounding)
+    yield rate(
+        "exponent of its remainder",
+        k,
+        trace - partial_sums,
+        exactly=-1,
+        margin=0.1,
+        rounding=rounding,
+    )
 
 
 @claim(
@@ -66,7 +81,14 @@ def test_eigenvalues_decay_polynomially(
     for parity, k in (("even", degrees), ("odd", degrees + 1)):
         # k + d/2 − 1, the frequency of P_k in the angle, is as good as k and has smaller corrections.
         scale = (k.double() / k[0] + (dim / 2 - 1) / k[0]) ** dim
-        yield rate(f"μ_k against k^d, {parity} k", scale, mu[k], exactly=-1, margin=0.05, rounding=errors[k])
+        yield rate(
+            f"μ_k against k^d, {parity} k",
+            scale,
+            mu[k],
+            exactly=-1,
+            margin=0.05,
+            rounding=errors[k],
+        )
 
     # λ_j = μ_k at the rank j of μ_k. Only the parity with the larger constant lies above all later degrees.
     k = degrees[::2] + int(mu[degrees[0]] < mu[degrees[0] + 1])
@@ -93,7 +115,9 @@ def test_multiplicities_count_the_harmonics(subject: Subject, dim: Dim) -> Itera
     """
     linear = dim  # the harmonics of degree 1 are the coordinates
     quadratic = math.comb(dim + 1, 2) - 1  # those of degree 2 are the traceless quadratic forms
-    yield equal("N(d, 1), N(d, 2)", [subject.multiplicity(dim, k) for k in (1, 2)], [linear, quadratic])
+    yield equal(
+        "N(d, 1), N(d, 2)", [subject.multiplicity(dim, k) for k in (1, 2)], [linear, quadratic]
+    )
 
     # Any kernel serves for the identity. In higher dimensions its tail is lost in rounding.
     if dim <= 8:

@@ -14,10 +14,16 @@ from . import faults
 from .common import EPS
 from .training import REGIME, Problem, Regime, require_lazy, shared_runs
 
-SHARED: dict[str, Any] = {"examples": 1, "stream": "training", "accepts": "model"}  # one set of runs for three claims
+SHARED: dict[str, Any] = {
+    "examples": 1,
+    "stream": "training",
+    "accepts": "model",
+}  # one set of runs for three claims
 
 
-@claim("residual-decay", source="[RN] Lemma 7.17", examples=3, accepts="model", fault=faults.slow_clock)
+@claim(
+    "residual-decay", source="[RN] Lemma 7.17", examples=3, accepts="model", fault=faults.slow_clock
+)
 @cases(**REGIME | {"max_width": 256, "replicates": 6})
 def test_residual_decays_exponentially(**regime: Unpack[Regime]) -> Iterator[Evidence]:
     """$‖f_t(X) − y‖² ≤ exp(−λ_0 t/n) ‖y‖²$ while $λ_min(K_t) ≥ λ_0/2$. Past $t = 20 n/λ_0$ the residual is rounding."""
@@ -29,7 +35,13 @@ def test_residual_decays_exponentially(**regime: Unpack[Regime]) -> Iterator[Evi
         for state in problem.train(problem.max_width, new_seed(regime["rng"]), torch.float64):
             if speed * state.time > 20 or (rows and rows[-1][0] < 1 / 2):
                 break
-            rows.append([state.smallest_eigenvalue / problem.lambda_0, state.time, state.residual.norm().item()])
+            rows.append(
+                [
+                    state.smallest_eigenvalue / problem.lambda_0,
+                    state.time,
+                    state.residual.norm().item(),
+                ]
+            )
         return np.array(rows)
 
     runs = [run() for _ in range(problem.replicates)]
@@ -48,7 +60,11 @@ def test_weights_barely_move(**regime: Unpack[Regime]) -> Iterator[Evidence]:
     runs = shared_runs(problem := Problem.of(regime))
     scale = problem.count * problem.data[1].norm().item() / problem.lambda_0
     yield bounded(
-        "movement over n‖y‖/λ_0", runs.widths, runs.summaries["movement"] / scale, margin=0.15, below_too=True
+        "movement over n‖y‖/λ_0",
+        runs.widths,
+        runs.summaries["movement"] / scale,
+        margin=0.15,
+        below_too=True,
     )
     yield from runs.regime
 
@@ -76,5 +92,11 @@ def test_risk_stays_near_the_kernel_flows(**regime: Unpack[Regime]) -> Iterator[
     """
     runs = shared_runs(Problem.of(regime))
     yield rate("width exponent of the gap", runs.widths, runs.summaries["risk_gap"], at_most=-0.05)
-    yield rate("of the distance in L²", runs.widths, runs.summaries["distance"], exactly=-1 / 2, margin=0.25)
+    yield rate(
+        "of the distance in L²",
+        runs.widths,
+        runs.summaries["distance"],
+        exactly=-1 / 2,
+        margin=0.25,
+    )
     yield from runs.regime

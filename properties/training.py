@@ -66,7 +66,11 @@ class Problem:
 
     def __post_init__(self) -> None:
         premise(self.depth >= 2, "L ≥ 2")
-        premise(self.lambda_0 > 1e-6 * self.gram.trace(), "λ_0 stands above float32's rounding", "try fewer points")
+        premise(
+            self.lambda_0 > 1e-6 * self.gram.trace(),
+            "λ_0 stands above float32's rounding",
+            "try fewer points",
+        )
 
     @property
     def kernel(self) -> rv.Kernel:
@@ -95,11 +99,15 @@ class Problem:
             return self.network(2 * width, seed + 1).tangent_kernel
         return self.kernel
 
-    def network(self, width: int, seed: int, dtype: torch.dtype = torch.float32) -> rv.ResidualNetwork:
+    def network(
+        self, width: int, seed: int, dtype: torch.dtype = torch.float32
+    ) -> rv.ResidualNetwork:
         sizes = self.dim, width, self.depth, self.branch_scale
         return self.subject.network(*sizes, seed=seed, dtype=dtype, device=self.subject.device)
 
-    def train(self, width: int, seed: int, dtype: torch.dtype = torch.float32) -> Iterator[rv.FlowState]:
+    def train(
+        self, width: int, seed: int, dtype: torch.dtype = torch.float32
+    ) -> Iterator[rv.FlowState]:
         (x, y), net = self.data, self.network(width, seed, dtype)
         return self.subject.network_flow(net, x.to(dtype), y, tolerance=TOLERANCE).steps()
 
@@ -128,7 +136,9 @@ def require_lazy(laziness: np.ndarray, width: int) -> np.ndarray:
 
 class Runs(NamedTuple):
     widths: list[int]
-    summaries: dict[str, np.ndarray]  # each field of `Summary` for the lazy runs, as (replicates, widths)
+    summaries: dict[
+        str, np.ndarray
+    ]  # each field of `Summary` for the lazy runs, as (replicates, widths)
     regime: list[Evidence]
 
 
@@ -137,24 +147,37 @@ def shared_runs(problem: Problem) -> Runs:
     # Narrow networks are noisy and cheap, so a replicate averages several.
     groups = {problem.max_width // 16: 3, problem.max_width // 4: 1, problem.max_width: 1}
     y = problem.data[1]
-    needed = (y @ torch.linalg.solve(problem.gram, y)).sqrt().item()  # how far the weights must move to fit y
+    needed = (
+        (y @ torch.linalg.solve(problem.gram, y)).sqrt().item()
+    )  # how far the weights must move to fit y
     premise(
         needed <= min(groups) ** (1 / 4) / 2,
         "the labels' RKHS norm is at most m^(1/4)/2",
         f"it is {needed:.2g} at width {min(groups)}; a larger width or smaller labels would settle it",
     )
     for width, group in groups.items():
-        table = np.array([_summarise(problem, width, rv.new_seed(rng)) for _ in range(group * problem.replicates)])
+        table = np.array(
+            [
+                _summarise(problem, width, rv.new_seed(rng))
+                for _ in range(group * problem.replicates)
+            ]
+        )
         lazy = require_lazy(table[:, 0], width)
         outside = max(outside, 1 - lazy.mean())
-        columns.append(table[lazy][: lazy.sum() // group * group].reshape(-1, group, table.shape[1]).mean(axis=1))
+        columns.append(
+            table[lazy][: lazy.sum() // group * group]
+            .reshape(-1, group, table.shape[1])
+            .mean(axis=1)
+        )
     kept = np.stack([column[: min(map(len, columns))] for column in columns], axis=1)
     regime = [
         observed("points n", problem.count),
         observed("labels' RKHS norm", needed),
         observed("share of runs outside λ_min(K_t) ≥ λ_0/2", outside),
     ]
-    return Runs(list(groups), dict(zip(Summary._fields, np.moveaxis(kept, -1, 0), strict=True)), regime)
+    return Runs(
+        list(groups), dict(zip(Summary._fields, np.moveaxis(kept, -1, 0), strict=True)), regime
+    )
 
 
 @lru_cache(maxsize=8192)  # The next claim asks for the same runs.
@@ -169,7 +192,11 @@ def _summarise(problem: Problem, width: int, seed: int) -> Summary:
         if least < 1 / 2:
             return Summary(least)
         # The weights move only as the residual does, so a fifth of its way is a fine enough grid in time.
-        if seen is not None and state.time < math.inf and (state.residual - seen).norm() < 0.2 * y.norm():
+        if (
+            seen is not None
+            and state.time < math.inf
+            and (state.residual - seen).norm() < 0.2 * y.norm()
+        ):
             continue
         seen, gaps = state.residual, (state.network.tangent_kernel(probes.float()) - gram).abs()
         extremes.append([state.movement.max().item(), gaps.max().item()])
@@ -181,7 +208,13 @@ def _summarise(problem: Problem, width: int, seed: int) -> Summary:
     f_limit = problem.subject.kernel_flow(kernel, x, y).predict(probes, times)
     risk_gap = ((f - truth).square() - (f_limit - truth).square()).mean(dim=1).abs().max().item()
     distance = (f - f_limit).square().mean(dim=1).max().sqrt().item()
-    return Summary(least, movement, max(kernel_gap, _climb(state.network, kernel, pair, seed)), risk_gap, distance)
+    return Summary(
+        least,
+        movement,
+        max(kernel_gap, _climb(state.network, kernel, pair, seed)),
+        risk_gap,
+        distance,
+    )
 
 
 def _climb(net: rv.ResidualNetwork, kernel: KernelFunction, pair: Tensor, seed: int) -> float:

@@ -17,35 +17,54 @@ Array: TypeAlias = Tensor | npt.ArrayLike
 
 def as_tensor(values: Array, name: str) -> Tensor:
     """A real floating-point tensor. Integers, booleans and Python numbers become float64."""
+    values = as_real(values, name)
+    return values if values.is_floating_point() else values.double()
+
+
+def as_real(values: Array, name: str) -> Tensor:
+    """A dense tensor of real numbers in their own dtype."""
     if not isinstance(values, Tensor):
         array = np.asarray(values)
         if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
-            raise TypeError(f"{name} must hold real numbers of at most 64 bits, got dtype {array.dtype}")
+            raise TypeError(
+                f"{name} must hold real numbers of at most 64 bits, got dtype {array.dtype}"
+            )
         # torch takes neither foreign byte orders, negative strides nor read-only memory.
-        shared = array.dtype.isnative and array.flags.writeable and min(array.strides, default=0) >= 0
+        shared = (
+            array.dtype.isnative and array.flags.writeable and min(array.strides, default=0) >= 0
+        )
         if not shared:
             require_memory(array.nbytes, CPU, f"a copy of {name}")
-        values = torch.from_numpy(array if shared else array.astype(array.dtype.newbyteorder("="), order="C"))
+        values = torch.from_numpy(
+            array if shared else array.astype(array.dtype.newbyteorder("="), order="C")
+        )
     if values.is_complex():
         raise TypeError(f"{name} must hold real numbers, got dtype {values.dtype}")
     if values.layout != torch.strided:
         raise TypeError(f"{name} must be dense, got layout {values.layout}")
-    if not (values.is_contiguous() and values.is_floating_point()):  # An expanded view may be of any size.
+    if not (
+        values.is_contiguous() and values.is_floating_point()
+    ):  # An expanded view may be of any size.
         require_memory(8 * values.numel(), values.device, f"a copy of {name}")
-    return values if values.is_floating_point() else values.double()
+    return values
 
 
 def as_rows(values: Array, name: str, dim: int | None = None) -> Tensor:
     """A matrix with one point per row, and `dim` columns if that is given."""
     rows = as_tensor(values, name)
     if rows.ndim != 2 or rows.shape[1] == 0 or dim not in (None, rows.shape[1]):
-        raise ValueError(f"{name} must have shape (n, {dim or 'd'}), one point per row, got {tuple(rows.shape)}")
+        raise ValueError(
+            f"{name} must have shape (n, {dim or 'd'}), one point per row, got {tuple(rows.shape)}"
+        )
     return rows
 
 
 def as_labelled(x: Array, y: Array) -> tuple[Tensor, Tensor]:
     """Copies of one or more finite points, and of their labels of shape (n,) or (n, k), on the points' device."""
-    points, labels = require_finite(as_rows(x, "x"), "x").detach(), require_finite(as_tensor(y, "y"), "y").detach()
+    points, labels = (
+        require_finite(as_rows(x, "x"), "x").detach(),
+        require_finite(as_tensor(y, "y"), "y").detach(),
+    )
     if labels.ndim not in (1, 2) or len(labels) != len(points) or labels.numel() == 0:
         shapes = f"x {tuple(points.shape)} and y {tuple(labels.shape)}"
         raise ValueError(f"y must have shape (n,) or (n, k) for n ≥ 1 points, got {shapes}")
@@ -67,7 +86,9 @@ def require_finite(values: Tensor, name: str) -> Tensor:
     finite = values.isfinite()
     if not finite.all():
         index = (~finite).nonzero()[0].tolist()
-        raise ValueError(f"{name} must be finite, got {values[tuple(index)].item()} at index {index}")
+        raise ValueError(
+            f"{name} must be finite, got {values[tuple(index)].item()} at index {index}"
+        )
     return values
 
 
@@ -90,7 +111,9 @@ def require_number(value: Any, name: str) -> float:
     return float(value)
 
 
-def require_positive(value: Any, name: str, *, or_zero: bool = False, most: float = math.inf) -> float:
+def require_positive(
+    value: Any, name: str, *, or_zero: bool = False, most: float = math.inf
+) -> float:
     number = require_number(value, name)
     if number < 0 or (number == 0 and not or_zero):
         raise ValueError(f"{name} must be {'0 or more' if or_zero else 'positive'}, got {value}")

@@ -14,7 +14,11 @@ ALWAYS_FITS = 2**27  # Asking the system costs more than a small computation.
 HUGE_PAGES_FROM = 2**22
 _CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),  # version 1
+    "memory": (
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        "total_inactive_file",
+    ),  # version 1
 }
 
 
@@ -42,14 +46,23 @@ def room_in_cgroups(root: Path = Path("/")) -> Iterator[int]:
         for level in (path := Path(group.lstrip("/")), *path.parents):
             folder = root / "sys/fs/cgroup" / controller / level
             if (folder / limit).exists() and (cap := (folder / limit).read_text().strip()) != "max":
-                statistics = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
-                yield max(0, int(cap) - int((folder / usage).read_text()) + int(statistics.get(reclaimable, 0)))
+                statistics = dict(
+                    entry.split() for entry in (folder / "memory.stat").read_text().splitlines()
+                )
+                yield max(
+                    0,
+                    int(cap)
+                    - int((folder / usage).read_text())
+                    + int(statistics.get(reclaimable, 0)),
+                )
 
 
 def require_memory(size: float, device: torch.device, what: str) -> None:
     """Raise `MemoryError`, before anything is taken, if `size` bytes are not free on `device`."""
     if size > ALWAYS_FITS and size > (available := available_bytes(device)):
-        raise MemoryError(f"{what} needs {size / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB are free on {device}")
+        raise MemoryError(
+            f"{what} needs {size / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB are free on {device}"
+        )
 
 
 def allocate(shape: tuple[int, ...], like: Tensor, what: str = "a working array") -> Tensor:
@@ -61,4 +74,8 @@ def allocate(shape: tuple[int, ...], like: Tensor, what: str = "a working array"
     # NumPy asks for huge pages and torch does not: filling torch's memory takes several times longer.
     buffer = np.empty(size + 64, dtype=np.uint8)
     offset = -buffer.ctypes.data % 64
-    return torch.frombuffer(buffer.data, dtype=like.dtype, count=math.prod(shape), offset=offset).view(shape).detach()
+    return (
+        torch.frombuffer(buffer.data, dtype=like.dtype, count=math.prod(shape), offset=offset)
+        .view(shape)
+        .detach()
+    )

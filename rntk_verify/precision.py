@@ -18,3 +18,12 @@ def working_dtype(values: Tensor) -> torch.dtype:
 
 def epsilon(values: Tensor) -> float:
     return torch.finfo(values.dtype).eps
+
+
+def apparent_epsilon(rows: Tensor) -> Tensor:
+    """For each row, the eps of the coarsest dtype that holds it: `.double()` adds no digits."""
+    found = rows.new_full(rows.shape[:-1], epsilon(rows), dtype=torch.float64)
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        fits = (rows.to(dtype) == rows).all(dim=-1)
+        found = torch.maximum(found, fits * torch.finfo(dtype).eps)
+    return found

@@ -11,7 +11,11 @@ import torch
 @pytest.fixture(autouse=True)
 def global_state_is_left_alone():
     def state():
-        return torch.get_rng_state().tolist(), torch.get_num_threads(), torch.get_float32_matmul_precision()
+        return (
+            torch.get_rng_state().tolist(),
+            torch.get_num_threads(),
+            torch.get_float32_matmul_precision(),
+        )
 
     before = state()
     yield
@@ -38,7 +42,12 @@ def cli(tmp_path):
         command = [*prefix, sys.executable, "-P", "-m", "rntk_verify", *map(str, arguments)]
         environment = os.environ | (env or {})
         return subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True, preexec_fn=restrict
+            command,
+            cwd=tmp_path,
+            env=environment,
+            capture_output=True,
+            text=True,
+            preexec_fn=restrict,
         )
 
     return run

@@ -28,7 +28,9 @@ def ntk_at(cos, depth, a):
 @mpmath.workdps(50)
 def ntk_of_pair(x, y, depth, a):
     x, y = x.tolist(), y.tolist()
-    return float(ntk_at(mpmath.fdot(x, y) / mpmath.sqrt(mpmath.fdot(x, x) * mpmath.fdot(y, y)), depth, a))
+    return float(
+        ntk_at(mpmath.fdot(x, y) / mpmath.sqrt(mpmath.fdot(x, x) * mpmath.fdot(y, y)), depth, a)
+    )
 
 
 @mpmath.workdps(50)
@@ -45,7 +47,9 @@ def expm(matrix):
 def jacobian(net, x):
     """One row of gradients for each output, by autograd."""
     parameters = list(net.parameters())
-    gradients = (torch.autograd.grad(value, parameters, retain_graph=True) for value in net(x).flatten())
+    gradients = (
+        torch.autograd.grad(value, parameters, retain_graph=True) for value in net(x).flatten()
+    )
     return torch.stack([torch.cat([part.flatten() for part in gradient]) for gradient in gradients])
 
 

@@ -67,7 +67,13 @@ CALLS = {
     rv.on_average: {"what": "x", "samples": SAMPLES, "exactly": 1.0, "margin": 0.1},
     rv.with_probability: {"what": "x", "held": [True], "at_least": 0.5},
     rv.claim: {"id": "c", "accepts": "model"},
-    rv.check_claim: {"claim": CLAIM, "seed": 0, "profile": "quick", "device": "cpu", "false_refutations": 0.01},
+    rv.check_claim: {
+        "claim": CLAIM,
+        "seed": 0,
+        "profile": "quick",
+        "device": "cpu",
+        "false_refutations": 0.01,
+    },
 }
 FREE_TEXT = {"what", "id", "source"}
 MAY_BE_NEGATIVE = {
@@ -99,7 +105,11 @@ def bad_values(function, name, good):
         return [-1, 2.5, math.nan, "3", True] + [10**30] * (not {name, full_name} & MAY_BE_HUGE)
     if type(good) is float:
         negative = name not in MAY_BE_NEGATIVE or function is rv.with_probability
-        return [math.nan, -math.inf, "3"] + [-1.0] * negative + [math.inf] * (full_name not in MAY_BE_INFINITE)
+        return (
+            [math.nan, -math.inf, "3"]
+            + [-1.0] * negative
+            + [math.inf] * (full_name not in MAY_BE_INFINITE)
+        )
     if type(good) is torch.dtype:
         return [torch.int64, "float32"]
     return ["nonsense"] if type(good) is str and name not in FREE_TEXT else []
@@ -135,9 +145,15 @@ def test_every_public_function_with_a_number_is_covered():
         return any(parameter.annotation in (int, float) for parameter in parameters)
 
     not_called_by_users = {"FlowState", "Policy", "Range", "Spectrum", "TorchEnvironment"}
-    missing = {name for name in rv.__all__ if takes_a_number(item := getattr(rv, name)) and item not in CALLS}
+    missing = {
+        name
+        for name in rv.__all__
+        if takes_a_number(item := getattr(rv, name)) and item not in CALLS
+    }
     assert missing == not_called_by_users
 
 
 def test_numpy_and_torch_numbers_serve_as_numbers():
-    assert rv.ResidualNTK(SIZES[0], torch.tensor(0.5)) == rv.ResidualNTK(torch.tensor(2).numpy()[()], 0.5)
+    assert rv.ResidualNTK(SIZES[0], torch.tensor(0.5)) == rv.ResidualNTK(
+        torch.tensor(2).numpy()[()], 0.5
+    )

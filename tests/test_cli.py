@@ -37,38 +37,60 @@ def test_ordinary():
 
 
 def verdicts(folder):
-    return {claim["id"]: claim["verdict"] for claim in json.loads((folder / "report.json").read_text())["claims"]}
+    return {
+        claim["id"]: claim["verdict"]
+        for claim in json.loads((folder / "report.json").read_text())["claims"]
+    }
 
 
 def test_check_writes_a_table_and_both_reports(cli, tmp_path):
     (tmp_path / "conftest.py").write_text("raise SystemExit")
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --nonsense")
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((30, 5)))
-    arguments = shlex.split("positive-definite multiplicity-as-printed --set depth=3 branch_scale=0.25 --data x.npy")
+    arguments = shlex.split(
+        "positive-definite multiplicity-as-printed --set depth=3 branch_scale=0.25 --data x.npy"
+    )
     run = cli("check", *arguments, "--out", "out", env={"PYTEST_ADDOPTS": "--nonsense", "CI": "1"})
     assert run.returncode == 0, run.stderr
-    assert "1 supported, 1 refuted" in run.stdout and "all 30 rows" in run.stdout and "λ_min" in run.stdout
+    assert (
+        "1 supported, 1 refuted" in run.stdout
+        and "all 30 rows" in run.stdout
+        and "λ_min" in run.stdout
+    )
     report = json.loads((tmp_path / "out/report.json").read_text())
     assert report["schema"] == 1 and report["environment"]["torch"]
     case = report["claims"][0]["findings"][0]["case"]
     assert (case["depth"], case["branch_scale"], case["dim"]) == (3, 0.25, 5)
     suite = ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == ("2", "0")
-    assert {path.name for path in tmp_path.iterdir()} == {"conftest.py", "pytest.ini", "x.npy", "out"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "conftest.py",
+        "pytest.ini",
+        "x.npy",
+        "out",
+    }
 
 
 def test_a_claim_gives_the_same_result_alone_and_in_company(cli, tmp_path):
     results = []
     for others in ([], ["kernel-limit-as-printed", "holder"]):
         assert cli("check", "lipschitz", *others, "--seed", 3).returncode == 0
-        results.append(json.loads((tmp_path / "rntk-verify-out/report.json").read_text())["claims"][-1]["findings"])
+        results.append(
+            json.loads((tmp_path / "rntk-verify-out/report.json").read_text())["claims"][-1][
+                "findings"
+            ]
+        )
     assert results[0] == results[1]
 
 
 def test_exit_status_follows_fail_on(cli, tmp_path):
     (tmp_path / "mine.py").write_text(CLAIMS)
     run = cli("check", "mine.py")
-    assert run.returncode == 1 and "[bold]mine[/bold]" in run.stdout and "RuntimeError: boom" in run.stdout
+    assert (
+        run.returncode == 1
+        and "[bold]mine[/bold]" in run.stdout
+        and "RuntimeError: boom" in run.stdout
+    )
     assert verdicts(tmp_path / "rntk-verify-out") == {
         "holds": "supported",
         "unclear": "inconclusive",
@@ -94,7 +116,9 @@ last = rv.claim("last")(lambda: rv.at_most("x", 0, 1))
 def test_claims_that_take_their_process_down_are_errors_and_the_others_run_once(cli, tmp_path):
     (tmp_path / "deadly.py").write_text(DEADLY)
     run, out = cli("check", "deadly.py"), tmp_path / "rntk-verify-out"
-    assert run.returncode == 1 and "Killed" in run.stdout and (tmp_path / "calls").read_text() == "x"
+    assert (
+        run.returncode == 1 and "Killed" in run.stdout and (tmp_path / "calls").read_text() == "x"
+    )
     assert list(verdicts(out).values()) == ["supported", "error", "error", "error", "supported"]
     suite = ElementTree.parse(out / "junit.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == ("5", "3")
@@ -147,7 +171,11 @@ BAD_USAGE = {
 @pytest.mark.parametrize("command", BAD_USAGE, ids=lambda command: command[:50])
 def test_bad_usage_exits_with_2_and_writes_nothing(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, text in {"broken.py": "def (", "empty.py": "", "script.py": "raise SystemExit"}.items():
+    for name, text in {
+        "broken.py": "def (",
+        "empty.py": "",
+        "script.py": "raise SystemExit",
+    }.items():
         (tmp_path / name).write_text(text)
     run = CliRunner().invoke(app, shlex.split(command))
     assert run.exit_code == 2 and BAD_USAGE[command] in run.stderr
@@ -167,35 +195,54 @@ def test_missing_extra_names_its_install_command(tmp_path, monkeypatch):
 
 def test_list_shows_claims_and_their_inputs(cli):
     run = cli("list")
-    assert run.returncode == 0 and all(word in run.stdout for word in ("gradient-bounds", "Lemma 4.1", "max_width"))
+    assert run.returncode == 0 and all(
+        word in run.stdout for word in ("gradient-bounds", "Lemma 4.1", "max_width")
+    )
 
 
 def test_command_line_and_plugin_start_without_torch():
-    script = (
-        "import sys, rntk_verify.verify.runner.plugin; from rntk_verify import cli; sys.exit('torch' in sys.modules)"
-    )
+    script = "import sys, rntk_verify.verify.runner.plugin; from rntk_verify import cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_two_runs_at_once_in_one_folder_agree(cli, tmp_path):
     with ThreadPoolExecutor(2) as pool:
-        runs = list(pool.map(lambda _: cli("check", "holder", "policy-lipschitz-as-printed", "--seed", 7), range(2)))
+        runs = list(
+            pool.map(
+                lambda _: cli("check", "holder", "policy-lipschitz-as-printed", "--seed", 7),
+                range(2),
+            )
+        )
     assert [run.returncode for run in runs] == [0, 0] and runs[0].stdout == runs[1].stdout
     assert len(verdicts(tmp_path / "rntk-verify-out")) == 2 and not list(tmp_path.rglob(".*"))
 
 
 def test_read_only_install_and_home(cli, tmp_path, tmp_path_factory, request):
     locked, root = tmp_path_factory.mktemp("locked"), request.config.rootpath
-    for source, target in (("rntk_verify", "rntk_verify"), ("properties", "rntk_verify/properties")):  # as in a wheel
-        shutil.copytree(root / source, locked / target, ignore=shutil.ignore_patterns("__pycache__"))
+    for source, target in (
+        ("rntk_verify", "rntk_verify"),
+        ("properties", "rntk_verify/properties"),
+    ):  # as in a wheel
+        shutil.copytree(
+            root / source, locked / target, ignore=shutil.ignore_patterns("__pycache__")
+        )
     subprocess.run(["chmod", "-R", "a-w", locked], check=True)
     request.addfinalizer(lambda: subprocess.run(["chmod", "-R", "u+w", locked]))
     # Root ignores permissions, unless it gives up that right.
-    prefix = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if os.geteuid() == 0 else []
+    prefix = (
+        ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+        if os.geteuid() == 0
+        else []
+    )
     if subprocess.run([*prefix, "test", "!", "-w", locked]).returncode:
         pytest.skip("this account can write anywhere")
-    environment = dict.fromkeys(("PYTHONPATH", "HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"), str(locked))
+    environment = dict.fromkeys(
+        ("PYTHONPATH", "HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"), str(locked)
+    )
     for command in "check holder", "experiment spectrum --set dim=3":
         run = cli(*command.split(), env=environment, prefix=prefix)
         assert run.returncode == 0, run.stderr
-    assert not list(locked.rglob("__pycache__")) and (tmp_path / "rntk-verify-out/spectrum/figure.png").exists()
+    assert (
+        not list(locked.rglob("__pycache__"))
+        and (tmp_path / "rntk-verify-out/spectrum/figure.png").exists()
+    )

@@ -34,9 +34,17 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 
 def shell_examples():
-    blocks = (block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+    blocks = (
+        block
+        for page in PAGES
+        for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    )
     lines = (line for block in blocks for line in block.replace("\\\n", "").splitlines())
-    commands = (shlex.join(shlex.split(line, comments=True)[1:]) for line in lines if line.startswith("rntk-verify "))
+    commands = (
+        shlex.join(shlex.split(line, comments=True)[1:])
+        for line in lines
+        if line.startswith("rntk-verify ")
+    )
     return list(dict.fromkeys(commands))
 
 
@@ -53,20 +61,29 @@ def test_shell_examples_run(example, cifar, tmp_path, monkeypatch):
 
         def shrunk(self, paper, given, data):
             resolve(self, paper, given, data)
-            return resolve(self, paper, given | {name: str(value) for name, value in tiny.items()}, data)
+            return resolve(
+                self, paper, given | {name: str(value) for name, value in tiny.items()}, data
+            )
 
         monkeypatch.setattr(Experiment, "resolve", shrunk)
     elif first.startswith("--"):
         rest.append("residual-decay" if first == "--model" else "holder")
     run = CliRunner().invoke(app, [command, first, *rest])
     assert run.exit_code == 0, run.output
-    assert [*tmp_path.glob("rntk-verify-out/report.html"), *tmp_path.glob("rntk-verify-out/*/figure.png")]
+    assert [
+        *tmp_path.glob("rntk-verify-out/report.html"),
+        *tmp_path.glob("rntk-verify-out/*/figure.png"),
+    ]
 
 
 @pages
 def test_links_and_claim_ids_exist(page):
     text = page.read_text()
-    assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
+    assert [
+        link
+        for link in re.findall(r"\]\((?!http)([^)#]+)", text)
+        if not (page.parent / link).exists()
+    ] == []
     assert set(re.findall(r"rntk-verify check ([a-z]+(?:-[a-z]+)+)", text)) <= claims_in("").keys()
 
 
@@ -76,10 +93,14 @@ def claims_page():
         change = claim.fault or claim.erratum
         yield f"## {id}\n\n{claim.source}. Expected: **{claim.expected()}**.\n\n{claim.statement}"
         size = inspect.signature(change).parameters.get("size")
-        lines = [f"{'Planted fault' if claim.fault else 'As printed'}: {' '.join(inspect.getdoc(change).split())}"]
+        lines = [
+            f"{'Planted fault' if claim.fault else 'As printed'}: {' '.join(inspect.getdoc(change).split())}"
+        ]
         lines[0] += f" Here `size` is {size.default:g}." if size else ""
         lines.append(f"Inputs: {', '.join(f'`{name}`' for name in claim.inputs)}")
-        yield "\n".join(f"- {line}" for line in lines + [f"Takes `--{claim.accepts}`"] * bool(claim.accepts))
+        yield "\n".join(
+            f"- {line}" for line in lines + [f"Takes `--{claim.accepts}`"] * bool(claim.accepts)
+        )
 
 
 def test_claims_page_is_current():
@@ -90,5 +111,7 @@ def test_claims_page_is_current():
 
 
 def test_api_page_names_everything_public():
-    text = "".join((ROOT / "docs" / name).read_text() for name in ("api.md", "own-claims.md", "odetoode.md"))
+    text = "".join(
+        (ROOT / "docs" / name).read_text() for name in ("api.md", "own-claims.md", "odetoode.md")
+    )
     assert [name for name in rv.__all__ if not re.search(rf"[`.]{name}\b", text)] == []

@@ -26,7 +26,12 @@ def out(tmp_path):
 
 def test_laplace_kernel_gets_every_kernel_claim_supported(cli, out):
     assert cli("check", "--kernel", "my_kernels:laplace").returncode == 0
-    assert verdicts(out).keys() == {*SMOOTHNESS, "early-stopping-rate", "interpolation-fails", "minimax-rate"}
+    assert verdicts(out).keys() == {
+        *SMOOTHNESS,
+        "early-stopping-rate",
+        "interpolation-fails",
+        "minimax-rate",
+    }
 
 
 def test_gaussian_kernel_is_not_refuted_and_has_no_polynomial_decay(cli, out):
@@ -49,11 +54,15 @@ def test_indefinite_kernel_is_refuted_shrunk_replayed_and_retried(cli, out, tmp_
     again = json.loads((out / "report.json").read_text())["claims"][0]
     assert again["cases"] == 1 and again["counterexample"] == case
 
-    (tmp_path / "my_kernels.py").write_text("def not_a_kernel(u):\n    return (-(2 - 2 * u).sqrt()).exp()\n")
+    (tmp_path / "my_kernels.py").write_text(
+        "def not_a_kernel(u):\n    return (-(2 - 2 * u).sqrt()).exp()\n"
+    )
     assert cli("replay", "before.json").returncode == 0
     mended = cli(*arguments, "--baseline", "before.json")
     assert mended.returncode == 0 and "what moved" in mended.stdout
-    assert "| positive-definite | verdict | refuted | supported |" in (out / "summary.md").read_text()
+    assert (
+        "| positive-definite | verdict | refuted | supported |" in (out / "summary.md").read_text()
+    )
 
 
 def test_rounding_of_the_inner_product_widens_the_tolerance():
@@ -62,21 +71,39 @@ def test_rounding_of_the_inner_product_widens_the_tolerance():
     assert -len(x) * kernel.gram_error < torch.linalg.eigvalsh(kernel(x))[0] < -1e-9
 
 
-@pytest.mark.parametrize("kernel", [["--kernel", "my_mlp:ntk"], []], ids=["against its kernel", "against itself"])
+@pytest.mark.parametrize(
+    "kernel", [["--kernel", "my_mlp:ntk"], []], ids=["against its kernel", "against itself"]
+)
 def test_mlp_gets_every_width_claim_supported(kernel, cli, out):
-    assert cli("check", *(WIDTH if kernel else ()), "--model", "my_mlp:mlp", *kernel).returncode == 0
+    assert (
+        cli("check", *(WIDTH if kernel else ()), "--model", "my_mlp:mlp", *kernel).returncode == 0
+    )
     assert verdicts(out) == dict.fromkeys(WIDTH, "supported")
 
 
 def test_mlp_is_refuted_against_another_kernel(cli, out):
     gaps = "kernel-gap-init", "kernel-gap-training"
-    cli("check", *gaps, "--model", "my_mlp:mlp", "--kernel", "my_kernels:laplace", "--set", "count=4")
+    cli(
+        "check",
+        *gaps,
+        "--model",
+        "my_mlp:mlp",
+        "--kernel",
+        "my_kernels:laplace",
+        "--set",
+        "count=4",
+    )
     assert verdicts(out) == dict.fromkeys(gaps, "refuted")
 
 
 def test_new_claims_run_from_the_command_line_and_from_pytest(cli, out, tmp_path):
     assert cli("check", "my_claims.py").returncode == 0 and len(verdicts(out)) == 2
-    run = subprocess.run([sys.executable, "-m", "pytest", "my_claims.py"], cwd=tmp_path, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "my_claims.py"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
     assert "2 passed" in run.stdout
 
 

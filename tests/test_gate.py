@@ -44,7 +44,11 @@ def test_a_benchmark_of_another_version_is_new():
     assert outcome("time_run", (1, 9), head_version="2") == "new"
 
 
-@pytest.mark.parametrize("arguments", [["HEAD"], ["HEAD", "no-such-commit"], ["HEAD", "HEAD", "--bench", "("]])
+@pytest.mark.parametrize(
+    "arguments", [["HEAD"], ["HEAD", "no-such-commit"], ["HEAD", "HEAD", "--bench", "("]]
+)
 def test_bad_usage_exits_with_2(arguments):
     command = [sys.executable, "-m", "benchmarks.gate", *arguments]
-    assert subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True).returncode == 2
+    assert (
+        subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True).returncode == 2
+    )

@@ -33,7 +33,9 @@ TAKE_POINTS = {
     "KernelFlow.predict": lambda x: FLOW.predict(x, 3),
     "NetworkFlow": lambda x: rv.NetworkFlow(NET, x, ones(x)).predict(x, 3),
     "NetworkFlow.predict": lambda x: rv.NetworkFlow(NET, AXES, ones(AXES)).predict(x, 1),
-    "NetworkFlow of any module": lambda x: rv.NetworkFlow(torch.nn.Sequential(NET), x, ones(x)).predict(x, 3),
+    "NetworkFlow of any module": lambda x: rv.NetworkFlow(
+        torch.nn.Sequential(NET), x, ones(x)
+    ).predict(x, 3),
     "stop_on_held_out": lambda x: rv.stop_on_held_out(FLOW, x, ones(x), [1, 2]).losses,
     "excess_risk": lambda x: rv.excess_risk(rv.KernelFlow(KERNEL, x, ones(x)), TARGET, 3).realised,
     "RKHSTarget": TARGET,
@@ -41,7 +43,13 @@ TAKE_POINTS = {
     "ODEtoODE": rv.ODEtoODE(3, 4, 2, 3),
     "NeuralODE": rv.NeuralODE(3, 4, 2, 3),
 }
-NEED_A_POINT = {"KernelFlow", "NetworkFlow", "NetworkFlow of any module", "stop_on_held_out", "excess_risk"}
+NEED_A_POINT = {
+    "KernelFlow",
+    "NetworkFlow",
+    "NetworkFlow of any module",
+    "stop_on_held_out",
+    "excess_risk",
+}
 # A module's forward does not look at values, so that torch.func can map it. Like any module, it passes NaN on.
 FORWARDS = {"ResidualNetwork", "ODEtoODE", "NeuralODE"}
 names = pytest.mark.parametrize("name", TAKE_POINTS)
@@ -50,16 +58,29 @@ names = pytest.mark.parametrize("name", TAKE_POINTS)
 @names
 @pytest.mark.parametrize(
     "form",
-    [AXES.long(), AXES.half(), AXES.bfloat16(), AXES.T.contiguous().T, AXES.numpy().astype("i1"), AXES.tolist()],
+    [
+        AXES.long(),
+        AXES.half(),
+        AXES.bfloat16(),
+        AXES.T.contiguous().T,
+        AXES.numpy().astype("i1"),
+        AXES.tolist(),
+    ],
     ids=["integer", "half", "bfloat16", "transposed", "numpy", "list"],
 )
 def test_other_forms_give_the_same_values(name, form):
     found, expected = TAKE_POINTS[name](form), TAKE_POINTS[name](AXES)
-    torch.testing.assert_close(found.double(), expected.double(), rtol=max(1e-12, 2 * eps(found)), atol=eps(form))
+    torch.testing.assert_close(
+        found.double(), expected.double(), rtol=max(1e-12, 2 * eps(found)), atol=eps(form)
+    )
 
 
 def eps(values):
-    return torch.finfo(values.dtype).eps if torch.is_tensor(values) and values.is_floating_point() else 1e-15
+    return (
+        torch.finfo(values.dtype).eps
+        if torch.is_tensor(values) and values.is_floating_point()
+        else 1e-15
+    )
 
 
 @names
@@ -85,7 +106,9 @@ def test_non_finite_values_never_give_a_number(name, value):
 
 
 @names
-@pytest.mark.parametrize("x", [AXES[:, 0], AXES[..., None], AXES[:, :0]], ids=["vector", "three axes", "no columns"])
+@pytest.mark.parametrize(
+    "x", [AXES[:, 0], AXES[..., None], AXES[:, :0]], ids=["vector", "three axes", "no columns"]
+)
 def test_wrong_shapes_are_named(name, x):
     with pytest.raises(ValueError, match="shape"):
         TAKE_POINTS[name](x)
@@ -129,5 +152,7 @@ if (growth := resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) > 400
 
 
 def test_absurd_sizes_are_refused_before_memory_is_taken(request):
-    run = subprocess.run([sys.executable, "-c", ABSURD], cwd=request.config.rootpath, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-c", ABSURD], cwd=request.config.rootpath, capture_output=True, text=True
+    )
     assert (run.stdout, run.returncode) == ("", 0), run.stderr

@@ -15,12 +15,20 @@ def room(root, membership, folders):
 
 def test_limit_of_a_parent_group_counts_and_cached_files_do_not(tmp_path):
     limited = {"max": 1000, "current": 700, "stat": "anon 400\ninactive_file 300"}
-    assert room(tmp_path, "0::/pod/job\n", {"pod": limited, "pod/job": limited | {"max": "max"}}) == [600]
+    assert room(
+        tmp_path, "0::/pod/job\n", {"pod": limited, "pod/job": limited | {"max": "max"}}
+    ) == [600]
 
 
 def test_version_1_container_sees_its_own_group_at_the_root(tmp_path):
-    files = {"limit_in_bytes": 1000, "usage_in_bytes": 700, "stat": "inactive_file 1\ntotal_inactive_file 100"}
-    assert room(tmp_path, "5:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc\n0::/\n", {"memory": files}) == [400]
+    files = {
+        "limit_in_bytes": 1000,
+        "usage_in_bytes": 700,
+        "stat": "inactive_file 1\ntotal_inactive_file 100",
+    }
+    assert room(
+        tmp_path, "5:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc\n0::/\n", {"memory": files}
+    ) == [400]
 
 
 def test_no_cgroups_set_no_limit(tmp_path):

@@ -18,12 +18,19 @@ from properties import test_training as training
 )
 def test_risk_gap_outside_the_lazy_regime_is_inconclusive(settings, reason):
     result = rv.check_claim(training.test_risk_stays_near_the_kernel_flows, settings=settings)
-    assert result.verdict == "inconclusive" and reason in result.reason and "would settle it" in result.reason
+    assert (
+        result.verdict == "inconclusive"
+        and reason in result.reason
+        and "would settle it" in result.reason
+    )
 
 
 def test_claims_that_share_runs_each_state_all_premises():
     claims = training.test_weights_barely_move, training.test_kernel_stays_near_its_limit
-    first, second = (rv.check_claim(claim, settings={"max_width": 512, "replicates": 6}).premises for claim in claims)
+    first, second = (
+        rv.check_claim(claim, settings={"max_width": 512, "replicates": 6}).premises
+        for claim in claims
+    )
     assert first == second and "λ_min(K_t) ≥ λ_0/2" in second
 
 
@@ -39,6 +46,13 @@ def test_comparing_with_a_network_holds_few_states_at_once():
                 yield state
 
     subject = rv.Subject(torch.device("cpu"), network_flow=Flow)
-    case = {"subject": subject, "rng": np.random.default_rng(0), "depth": 2, "branch_scale": 0.5, "dim": 3, "noise": 1}
+    case = {
+        "subject": subject,
+        "rng": np.random.default_rng(0),
+        "depth": 2,
+        "branch_scale": 0.5,
+        "dim": 3,
+        "noise": 1,
+    }
     regression.network_follows(case, t=10)
     assert len(counts) > 5 * 24 and max(counts) <= 3

@@ -45,16 +45,24 @@ def test_report_in_a_browser_without_a_network(cli, tmp_path):
     cli("check", "mine.py", "hostile", "eigenvalue-decay", "--set", "dim=3")
     out, requests = tmp_path / "rntk-verify-out", []
     with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_context(offline=True, bypass_csp=True).new_page()
+        page = (
+            driver.chromium.launch(executable_path=chromium)
+            .new_context(offline=True, bypass_csp=True)
+            .new_page()
+        )
         page.on("request", lambda request: requests.append(request.url))
         page.goto((out / "report.html").as_uri())
         assert requests == [(out / "report.html").as_uri()] and page.evaluate("window.ran") is None
         assert page.locator("script, img, #hostile b b, [href^=javascript]").count() == 0
         assert page.inner_text("#hostile").count("<script>window.ran = 1</script>") == 2
         base, exponent = (
-            part.bounding_box() for part in page.locator("#eigenvalue-decay msup").first.locator("> *").all()
+            part.bounding_box()
+            for part in page.locator("#eigenvalue-decay msup").first.locator("> *").all()
         )
-        assert exponent["y"] < base["y"] + 1 and exponent["y"] + exponent["height"] < base["y"] + base["height"]
+        assert (
+            exponent["y"] < base["y"] + 1
+            and exponent["y"] + exponent["height"] < base["y"] + base["height"]
+        )
         section = page.locator("#eigenvalue-decay")
         assert section.locator("svg circle").count() >= 8 and "L ≥ 2" in section.inner_text()
         assert "eigenvalue-decay --seed 0 --set dim=3" in section.inner_text()
@@ -79,7 +87,11 @@ def test_ctrl_c_leaves_a_valid_partial_report(tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.wait(timeout=30) == 130
     report = Report.read(tmp_path / "report.json")
-    assert [result.id for result in report.claims] == ["done"] and report.pending == ["endless"] and not report.passed
+    assert (
+        [result.id for result in report.claims] == ["done"]
+        and report.pending == ["endless"]
+        and not report.passed
+    )
     assert "1 not run" in (tmp_path / "report.html").read_text()
     assert ElementTree.parse(tmp_path / "junit.xml").find(".//testcase").get("name") == "done"
 
@@ -87,13 +99,18 @@ def test_ctrl_c_leaves_a_valid_partial_report(tmp_path):
 def test_report_and_counterexample_of_schema_1_open(cli, tmp_path):
     stored = Path(__file__).parent / "formats"
     report = Report.read(stored / "report.json")
-    assert report.passed and report.claims[1].findings[0].details["interval"] and not list(moves(report, report))
+    assert (
+        report.passed
+        and report.claims[1].findings[0].details["interval"]
+        and not list(moves(report, report))
+    )
     write_pages(report, None, tmp_path)
     assert "refuted, as expected" in cli("replay", stored / "counterexample.json").stdout
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [("{", "damaged"), ('{"schema": 1}', "not a whole"), ('{"schema": 2}', "later")]
+    ("content", "message"),
+    [("{", "damaged"), ('{"schema": 1}', "not a whole"), ('{"schema": 2}', "later")],
 )
 def test_unreadable_reports_are_named(content, message, tmp_path):
     (tmp_path / "report.json").write_text(content)
@@ -104,7 +121,9 @@ def test_unreadable_reports_are_named(content, message, tmp_path):
 def test_calibrate_counts_verdicts_faults_and_coverage_and_resumes(cli, tmp_path):
     arguments = "calibrate", "mirrored-init", "multiplicity-as-printed", "--seeds", 2, "--out", "."
     table = cli(*arguments).stdout
-    assert "| mirrored-init | 0/2 [0.0%, 84.2%] | 0/2 [0.0%, 84.2%] | 2/2 [15.8%, 100.0%] |" in table
+    assert (
+        "| mirrored-init | 0/2 [0.0%, 84.2%] | 0/2 [0.0%, 84.2%] | 2/2 [15.8%, 100.0%] |" in table
+    )
     assert "of 0.01 planted" in table and "| exponent | log-normal | 32 |" in table
     again = cli(*arguments)
     assert again.stdout == table and "12 cells, of which 12" in again.stderr

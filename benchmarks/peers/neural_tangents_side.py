@@ -19,7 +19,9 @@ def limit_kernel(dim, depth, a):
 
     def kernel(x, y):
         embedded = embed(x, y)
-        return body(embedded.replace(ntk=0 * embedded.nngp)).ntk / (2 * depth * a**2 * (1 + a**2) ** (depth - 1))
+        return body(embedded.replace(ntk=0 * embedded.nngp)).ntk / (
+            2 * depth * a**2 * (1 + a**2) ** (depth - 1)
+        )
 
     return jax.jit(kernel)
 
@@ -40,8 +42,14 @@ def tangent_kernel(x, embedding, inner, outer, readout, branch_scale) -> Timed:
         return alpha @ readout[:, None] / (2 * depth * a**2 * (1 + a**2) ** (depth - 1)) ** 0.5
 
     weights = list(zip(inner, outer, strict=True))
-    kernels = [jax.jit(nt.empirical_ntk_fn(network, vmap_axes=0, implementation=choice)) for choice in (1, 2, 3)]
-    timings = [timed(lambda kernel=kernel: kernel(x, None, weights).block_until_ready()) for kernel in kernels]
+    kernels = [
+        jax.jit(nt.empirical_ntk_fn(network, vmap_axes=0, implementation=choice))
+        for choice in (1, 2, 3)
+    ]
+    timings = [
+        timed(lambda kernel=kernel: kernel(x, None, weights).block_until_ready())
+        for kernel in kernels
+    ]
     return min(timings, key=lambda timing: timing.seconds)
 
 
@@ -61,4 +69,7 @@ if __name__ == "__main__":
     job, source, target = sys.argv[1:]
     inputs = np.load(source)
     jax.config.update("jax_enable_x64", bool(inputs["x"].dtype == np.float64))
-    np.savez(target, **globals()[job](**{name: jnp.asarray(array) for name, array in inputs.items()})._asdict())
+    np.savez(
+        target,
+        **globals()[job](**{name: jnp.asarray(array) for name, array in inputs.items()})._asdict(),
+    )

@@ -35,8 +35,18 @@ class Row:
         return self.peer_seconds / self.seconds
 
 
-def compare(work: str, peer: str, ours: Timed, theirs: Timed, target: float | None, tolerance: float) -> Row:
-    return Row(work, peer, ours.seconds, theirs.seconds, target, distance(ours.value, theirs.value), tolerance)
+def compare(
+    work: str, peer: str, ours: Timed, theirs: Timed, target: float | None, tolerance: float
+) -> Row:
+    return Row(
+        work,
+        peer,
+        ours.seconds,
+        theirs.seconds,
+        target,
+        distance(ours.value, theirs.value),
+        tolerance,
+    )
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,18 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder:
             source, target = Path(folder, "in.npz"), Path(folder, "out.npz")
             np.savez(source, **{name: np.asarray(value) for name, value in inputs.items()})
-            command = [self.peer_python, "-E", "-m", "benchmarks.peers.neural_tangents_side", job, source, target]
-            run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+            command = [
+                self.peer_python,
+                "-E",
+                "-m",
+                "benchmarks.peers.neural_tangents_side",
+                job,
+                source,
+                target,
+            ]
+            run = subprocess.run(
+                command, cwd=Path(__file__).parents[2], capture_output=True, text=True
+            )
             if run.returncode:
                 raise RuntimeError(f"neural-tangents failed:\n{run.stderr[-2000:]}")
             with np.load(target) as result:
@@ -66,7 +86,12 @@ class Bench:
 
 
 def gram(bench: Bench) -> Iterator[Row]:
-    for n, dim, depth, target in ((4096, 3, 5, 40), (4096, 3, 32, 300), (4096, 784, 5, None), (64, 3, 5, 2)):
+    for n, dim, depth, target in (
+        (4096, 3, 5, 40),
+        (4096, 3, 32, 300),
+        (4096, 784, 5, None),
+        (64, 3, 5, 2),
+    ):
         x, y = (rv.sample_sphere(n, dim, seed=seed).to(bench.device) for seed in (0, 1))
         kernel, work = rv.ResidualNTK(depth), f"Gram {n}×{n}, d = {dim}, L = {depth}, float64"
         ours = bench.timed(lambda: kernel(x, y))
@@ -81,13 +106,20 @@ def gram(bench: Bench) -> Iterator[Row]:
 
 def tangent_kernel(bench: Bench) -> Iterator[Row]:
     net = rv.ResidualNetwork(3, 512, mirrored=False, device=bench.device)
-    x, work = rv.sample_sphere(64, 3).float().to(bench.device), "tangent kernel, n = 64, m = 512, L = 5, float32"
+    x, work = (
+        rv.sample_sphere(64, 3).float().to(bench.device),
+        "tangent kernel, n = 64, m = 512, L = 5, float32",
+    )
     ours = bench.timed(lambda: net.tangent_kernel(x))
-    yield compare(work, "torch.func", ours, bench.timed(lambda: plain.tangent_kernel(net, x)), 25, 1e-4)
+    yield compare(
+        work, "torch.func", ours, bench.timed(lambda: plain.tangent_kernel(net, x)), 25, 1e-4
+    )
     if bench.peer_python:
         weights = torch.stack(list(net.parameters())).detach()
         frozen = {"embedding": net.embedding, "readout": net.readout, "branch_scale": 0.5}
-        theirs = bench.neural_tangents("tangent_kernel", x=x, inner=weights[::2], outer=weights[1::2], **frozen)
+        theirs = bench.neural_tangents(
+            "tangent_kernel", x=x, inner=weights[::2], outer=weights[1::2], **frozen
+        )
         yield compare(work, "neural-tangents", ours, theirs, 25, 1e-4)
 
 
@@ -97,25 +129,50 @@ def kernel_draw(bench: Bench) -> Iterator[Row]:
     ours = bench.timed(lambda: rv.sample_tangent_kernel(rv.ResidualNTK(), x, width))
     dense = bench.timed(lambda: rv.ResidualNetwork(3, width, mirrored=False, device=bench.device))
     theirs = dense._replace(value=dense.value.tangent_kernel(x))
-    yield compare("kernel draw, n = 8, L = 5, m = 4096, float32", "building the dense network", ours, theirs, 100, 0.3)
+    yield compare(
+        "kernel draw, n = 8, L = 5, m = 4096, float32",
+        "building the dense network",
+        ours,
+        theirs,
+        100,
+        0.3,
+    )
 
 
 def paths(bench: Bench) -> Iterator[Row]:
     for size, target in ((16, 3), (64, 2.5)):
         problem = [matrix.to(bench.device) for matrix in path_problem(256, size)]
-        ours, theirs = (bench.timed(lambda: path(*problem)) for path in (rv.isospectral_path, plain.path))
-        yield compare(f"256 W paths, 25 steps, h = {size}, float64", "batched matrix_exp", ours, theirs, target, 1e-11)
+        ours, theirs = (
+            bench.timed(lambda: path(*problem)) for path in (rv.isospectral_path, plain.path)
+        )
+        yield compare(
+            f"256 W paths, 25 steps, h = {size}, float64",
+            "batched matrix_exp",
+            ours,
+            theirs,
+            target,
+            1e-11,
+        )
 
 
 def kernel_flow(bench: Bench) -> Iterator[Row]:
     """neural-tangents has an error of 5e-9 on the diagonal, which late times magnify."""
     kernel, x, y, x_new = regression(2000)
-    cases = ("t = 1000", [1000.0], 10), ("t = ∞", [math.inf], 4), ("50 times up to 1e6", np.geomspace(1, 1e6, 50), 1.5)
+    cases = (
+        ("t = 1000", [1000.0], 10),
+        ("t = ∞", [math.inf], 4),
+        ("50 times up to 1e6", np.geomspace(1, 1e6, 50), 1.5),
+    )
     for label, times, target in cases if bench.peer_python else ():
         ours = bench.timed(lambda: rv.KernelFlow(kernel, x, y).predict(x_new, times))
         theirs = bench.neural_tangents("kernel_flow", x=x, y=y, x_new=x_new, times=times)
         yield compare(
-            f"kernel flow, n = 2000, 2000 test points, {label}", "neural-tangents", ours, theirs, target, 1e-4
+            f"kernel flow, n = 2000, 2000 test points, {label}",
+            "neural-tangents",
+            ours,
+            theirs,
+            target,
+            1e-4,
         )
 
 
@@ -129,13 +186,21 @@ def network_flow(bench: Bench) -> Iterator[Row]:
         net, x, y, x_new = (part.to(bench.device, torch.float32) for part in problem)
         t, steps = 14 * 16 / eigenvalues[0].item(), math.ceil(14 * eigenvalues[-1] / eigenvalues[0])
         plain.descent(net, x, y, 1, steps=20)
-        theirs = bench.timed(lambda: plain.descent(net, x, y, t, steps)(x_new), budget=0, least=1, warm=True)
+        theirs = bench.timed(
+            lambda: plain.descent(net, x, y, t, steps)(x_new), budget=0, least=1, warm=True
+        )
         for tolerance in (0.01, 0.003, 0.001, 0.0005):
-            ours = bench.timed(lambda: rv.NetworkFlow(net, x, y, tolerance=tolerance).predict(x_new, t), budget=0)
-            if (difference := ((ours.value - theirs.value).norm() / theirs.value.norm()).item()) <= 0.03:
+            ours = bench.timed(
+                lambda: rv.NetworkFlow(net, x, y, tolerance=tolerance).predict(x_new, t), budget=0
+            )
+            if (
+                difference := ((ours.value - theirs.value).norm() / theirs.value.norm()).item()
+            ) <= 0.03:
                 break
         work = f"network flow to t = 14n/λ_0, n = 16, m = 512, L = 2, float32: problem {seed}, tolerance {tolerance}"
-        yield Row(work, f"{steps} steps of descent", ours.seconds, theirs.seconds, 40, difference, 0.03)
+        yield Row(
+            work, f"{steps} steps of descent", ours.seconds, theirs.seconds, 40, difference, 0.03
+        )
 
 
 def evolution(bench: Bench) -> Iterator[Row]:
@@ -144,10 +209,18 @@ def evolution(bench: Bench) -> Iterator[Row]:
     theta = space.join(policy.point()).detach().to(bench.device, torch.float64)
 
     def generation(objective: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
-        return next(rv.ascend(objective, space, theta, sigma=0.05, population=256, step=0.01, antithetic=True)).theta
+        return next(
+            rv.ascend(
+                objective, space, theta, sigma=0.05, population=256, step=0.01, antithetic=True
+            )
+        ).theta
 
     ours = bench.timed(lambda: generation(rv.policy_objective(policy, task)))
-    theirs = bench.timed(lambda: generation(lambda thetas: plain.member_loop(policy, task, thetas)), least=1, warm=True)
+    theirs = bench.timed(
+        lambda: generation(lambda thetas: plain.member_loop(policy, task, thetas)),
+        least=1,
+        warm=True,
+    )
     work = "ES generation, 256 members, h = 16, N = 25, 100 environment steps, float64"
     yield compare(work, "a loop over members", ours, theirs, 20, 1e-8)
 
@@ -161,21 +234,37 @@ def compiled_gram(bench: Bench) -> Iterator[Row]:
     # A copy moves each byte twice, so writing the output once at its bandwidth takes half its time.
     copy = bench.timed(lambda: target.copy_(whole.value)[:256])
     floor = copy._replace(seconds=copy.seconds / 2)
-    yield compare(work, "writing it at copy bandwidth", ours, floor, 0.6 if bench.device == "cuda" else None, 0)
+    yield compare(
+        work,
+        "writing it at copy bandwidth",
+        ours,
+        floor,
+        0.6 if bench.device == "cuda" else None,
+        0,
+    )
 
     # In float32 the recursion keeps only half its digits near the cusps.
     recursion = torch.compile(lambda x, y: plain.ntk(x @ y.T, 5, 0.5))
-    yield compare(work, "torch.compile", ours, bench.timed(lambda: recursion(x, y)[:256]), None, 1e-3)
+    yield compare(
+        work, "torch.compile", ours, bench.timed(lambda: recursion(x, y)[:256]), None, 1e-3
+    )
     if find_spec("jax"):
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         import jax
 
         place = jax.devices("gpu" if bench.device == "cuda" else "cpu")[0]
-        jitted = jax.jit(lambda x, y: plain.ntk(jax.numpy.matmul(x, y.T, precision="highest"), 5, 0.5, jax.numpy))
+        jitted = jax.jit(
+            lambda x, y: plain.ntk(jax.numpy.matmul(x, y.T, precision="highest"), 5, 0.5, jax.numpy)
+        )
         inputs = [jax.device_put(z.cpu().numpy(), place) for z in (x, y)]
         theirs = bench.timed(lambda: jitted(*inputs).block_until_ready())
         yield compare(
-            work, "jax.jit", ours, theirs._replace(value=torch.tensor(np.array(theirs.value[:256]))), None, 1e-3
+            work,
+            "jax.jit",
+            ours,
+            theirs._replace(value=torch.tensor(np.array(theirs.value[:256]))),
+            None,
+            1e-3,
         )
 
 
@@ -183,4 +272,13 @@ def measure(group: Callable[[Bench], Iterator[Row]], bench: Bench) -> list[Row]:
     return list(group(bench))
 
 
-GROUPS = [gram, compiled_gram, tangent_kernel, kernel_draw, kernel_flow, network_flow, paths, evolution]
+GROUPS = [
+    gram,
+    compiled_gram,
+    tangent_kernel,
+    kernel_draw,
+    kernel_flow,
+    network_flow,
+    paths,
+    evolution,
+]

@@ -7,7 +7,12 @@ from .feature import DEVICES, require_device
 
 def run(*arguments: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, "-m", "rntk_verify", *arguments], cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", "rntk_verify", *arguments],
+            cwd=folder,
+            check=True,
+            capture_output=True,
+        )
 
 
 class StartUp:
@@ -24,7 +29,10 @@ class Check:
     """The claims are named, so that a new claim does not look like a slowdown."""
 
     version = "1"
-    params = ["lipschitz", "positive-definite kernel-gap-init eigenvalue-decay orthogonal-flow"], DEVICES
+    params = (
+        ["lipschitz", "positive-definite kernel-gap-init eigenvalue-decay orthogonal-flow"],
+        DEVICES,
+    )
     param_names = ["claims", "device"]
     rounds, number, repeat, warmup_time, timeout = 1, 1, 3, 0, 600
 

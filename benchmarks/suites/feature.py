@@ -119,7 +119,10 @@ def _prepared(prepare: Callable[..., Work], case: str, dtype: str, device: str) 
 def sizes(case: str) -> dict[str, Any]:
     """ "n=64 d=3 symmetric" as {"n": 64, "d": 3, "symmetric": True}."""
     words = (word.partition("=") for word in case.split())
-    return {name: (float(value) if "." in value else int(value)) if value else True for name, _, value in words}
+    return {
+        name: (float(value) if "." in value else int(value)) if value else True
+        for name, _, value in words
+    }
 
 
 def distance(result: torch.Tensor, expected: torch.Tensor) -> float:

@@ -18,13 +18,19 @@ class OrthogonalPath(Feature):
         problem = [place(matrix) for matrix in path_problem(size["members"], size["h"])]
         return Work(
             lambda: rv.isospectral_path(*problem),
-            lambda path: distance(path[:2], plain.path(*(matrix[:2].double() for matrix in problem))),
+            lambda path: distance(
+                path[:2], plain.path(*(matrix[:2].double() for matrix in problem))
+            ),
         )
 
 
 class KernelFlow(Feature):
     params = grid(
-        "n=64 t=1000", "n=2000 t=1000 gated", "n=2000 interpolation", "n=2000 times=50", "n=4000 t=145 memory=100000000"
+        "n=64 t=1000",
+        "n=2000 t=1000 gated",
+        "n=2000 interpolation",
+        "n=2000 times=50",
+        "n=4000 t=145 memory=100000000",
     )
 
     @staticmethod
@@ -32,11 +38,15 @@ class KernelFlow(Feature):
         size = sizes(case)
         kernel, *data = regression(size["n"])
         x, y, x_new = map(place, data)
-        times = torch.logspace(0, 6, 50) if "times" in size else torch.tensor([size.get("t", math.inf)])
+        times = (
+            torch.logspace(0, 6, 50) if "times" in size else torch.tensor([size.get("t", math.inf)])
+        )
 
         def expected():
             unit, unit_new = (rv.project_to_sphere(z.double()) for z in (x, x_new))
-            return plain.kernel_flow(kernel(unit), kernel(unit_new, unit), y.double(), times.to(unit))
+            return plain.kernel_flow(
+                kernel(unit), kernel(unit_new, unit), y.double(), times.to(unit)
+            )
 
         return Work(
             lambda: rv.KernelFlow(kernel, x, y, memory=size.get("memory")).predict(x_new, times),
@@ -70,7 +80,9 @@ class ModuleFlow(Feature):
         net, x, y, x_new = map(place, network_training(size["n"], size["m"])[:4])
         return Work(
             lambda: rv.NetworkFlow(torch.nn.Sequential(net), x, y).predict(x_new, 100),
-            lambda values: max(distance(values, rv.NetworkFlow(net, x, y).predict(x_new, 100).double()), 0.01),
+            lambda values: max(
+                distance(values, rv.NetworkFlow(net, x, y).predict(x_new, 100).double()), 0.01
+            ),
         )
 
 
@@ -86,7 +98,9 @@ class ExactRisk(Feature):
 
         def by_quadrature():
             nodes = place(rv.separated_points(20_000, 3))
-            return (rv.KernelFlow(kernel, x, y).predict(nodes, 1000) - target(nodes)).square().mean()
+            return (
+                (rv.KernelFlow(kernel, x, y).predict(nodes, 1000) - target(nodes)).square().mean()
+            )
 
         return Work(
             lambda: rv.excess_risk(rv.KernelFlow(kernel, x, y), target, 1000, noise=0.5).realised,

@@ -29,7 +29,10 @@ class Gram(Feature):
         x, y = place(x), None if "symmetric" in size else place(y)
         kernel, exact = rv.ResidualNTK(size["L"]), rv.precise_kernel(size["L"], 0.5)
         sample = x[:12], (x if y is None else y)[:12]
-        return Work(lambda: kernel(x, y), lambda gram: distance(gram[:12, :12], exact(*(z.double() for z in sample))))
+        return Work(
+            lambda: kernel(x, y),
+            lambda gram: distance(gram[:12, :12], exact(*(z.double() for z in sample))),
+        )
 
 
 class Profile(Feature):
@@ -38,7 +41,10 @@ class Profile(Feature):
     @staticmethod
     def prepare(case, place):
         kernel, u = rv.ResidualNTK(), place(torch.linspace(-0.99, 0.99, sizes(case)["n"]))
-        return Work(lambda: kernel.profile(u), lambda values: distance(values, plain.ntk(u.double(), 5, 0.5)))
+        return Work(
+            lambda: kernel.profile(u),
+            lambda values: distance(values, plain.ntk(u.double(), 5, 0.5)),
+        )
 
 
 class GramGradient(Feature):
@@ -50,11 +56,17 @@ class GramGradient(Feature):
         x, y = (place(rv.sample_sphere(size["n"], size["d"], seed=seed)) for seed in (0, 1))
 
         def by_recursion(x):
-            return plain.ntk(rv.project_to_sphere(x) @ rv.project_to_sphere(y.double()).T, 5, 0.5).mean(dim=1).sum()
+            return (
+                plain.ntk(rv.project_to_sphere(x) @ rv.project_to_sphere(y.double()).T, 5, 0.5)
+                .mean(dim=1)
+                .sum()
+            )
 
         return Work(
             lambda: torch.autograd.grad(kernel(x.requires_grad_(), y).mean(dim=1).sum(), x)[0],
-            lambda gradient: distance(gradient[:8], torch.func.grad(by_recursion)(x[:8].detach().double())),
+            lambda gradient: distance(
+                gradient[:8], torch.func.grad(by_recursion)(x[:8].detach().double())
+            ),
         )
 
 

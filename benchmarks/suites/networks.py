@@ -15,7 +15,10 @@ class TangentKernel(Feature):
     @staticmethod
     def prepare(case, place):
         size = sizes(case)
-        net, x = place(rv.ResidualNetwork(3, size["m"], mirrored=False)), place(rv.sample_sphere(size["n"], 3))
+        net, x = (
+            place(rv.ResidualNetwork(3, size["m"], mirrored=False)),
+            place(rv.sample_sphere(size["n"], 3)),
+        )
         return Work(
             lambda: net.tangent_kernel(x),
             lambda gram: distance(gram[:2, :2], plain.tangent_kernel(net, x[:2].double())),
@@ -28,8 +31,14 @@ class GenericTangentKernel(Feature):
     @staticmethod
     def prepare(case, place):
         size = sizes(case)
-        net, x = place(rv.ResidualNetwork(3, size["m"], mirrored=False)), place(rv.sample_sphere(size["n"], 3))
-        return Work(lambda: rv.tangent_kernel(net, x), lambda gram: distance(gram, net.tangent_kernel(x.double())))
+        net, x = (
+            place(rv.ResidualNetwork(3, size["m"], mirrored=False)),
+            place(rv.sample_sphere(size["n"], 3)),
+        )
+        return Work(
+            lambda: rv.tangent_kernel(net, x),
+            lambda gram: distance(gram, net.tangent_kernel(x.double())),
+        )
 
 
 class PolicyGradient(Feature):
@@ -41,7 +50,11 @@ class PolicyGradient(Feature):
     def prepare(case, place):
         size = sizes(case)
         policy = rv.ODEtoODE(3, size["h"])
-        reference, policy, x = copy.deepcopy(policy).double(), place(policy), place(normal(size["n"], 3))
+        reference, policy, x = (
+            copy.deepcopy(policy).double(),
+            place(policy),
+            place(normal(size["n"], 3)),
+        )
 
         def step():
             values = policy(x)
@@ -61,9 +74,14 @@ class ResidualTraining(Feature):
         from rntk_verify.experiments.label_noise import training_steps
 
         size = sizes(case)
-        net, x = place(rv.ResidualNetwork(3, size["m"], outputs=8)), place(rv.sample_sphere(size["n"], 3))
+        net, x = (
+            place(rv.ResidualNetwork(3, size["m"], outputs=8)),
+            place(rv.sample_sphere(size["n"], 3)),
+        )
         steps = training_steps(net, x, rv.octant_labels(x), "cross-entropy", 0.01)
-        return Work(lambda: next(steps)[0], lambda scores: distance(scores[:8], net(x[:8].cpu().double())))
+        return Work(
+            lambda: next(steps)[0], lambda scores: distance(scores[:8], net(x[:8].cpu().double()))
+        )
 
 
 class ConvolutionalTraining(Feature):
@@ -75,7 +93,10 @@ class ConvolutionalTraining(Feature):
     def prepare(case, place):
         from rntk_verify.experiments.cifar import train_epoch
 
-        net, images = place(rv.ConvResidualNetwork()), place(normal(sizes(case)["batch"], 3, 32, 32))
+        net, images = (
+            place(rv.ConvResidualNetwork()),
+            place(normal(sizes(case)["batch"], 3, 32, 32)),
+        )
         labels = torch.arange(len(images), device=images.device) % 10
         optimiser = torch.optim.Adam(net.parameters(), fused=True)
 

@@ -17,7 +17,9 @@ def path(w: Tensor, q: Tensor, n: Tensor, steps: int = 25) -> Tensor:
 def tangent_kernel(net: nn.Module, x: Tensor) -> Tensor:
     """By contracting per-sample gradients from torch.func."""
     parameters = {name: parameter.detach() for name, parameter in net.named_parameters()}
-    gradient = torch.func.grad(lambda parameters, point: torch.func.functional_call(net, parameters, point[None])[0])
+    gradient = torch.func.grad(
+        lambda parameters, point: torch.func.functional_call(net, parameters, point[None])[0]
+    )
     blocks = torch.func.vmap(gradient, in_dims=(None, 0))(parameters, x)
     return sum(block.flatten(1) @ block.flatten(1).T for block in blocks.values())
 
@@ -45,7 +47,9 @@ def descent(net: nn.Module, x: Tensor, y: Tensor, t: float, steps: int) -> nn.Mo
 
 def kernel_flow(gram: Tensor, cross: Tensor, y: Tensor, times: Tensor) -> Tensor:
     values, vectors = torch.linalg.eigh(gram)
-    return (-torch.expm1(-times[:, None] * values / len(y)) / values * (y @ vectors)) @ (cross @ vectors).T
+    return (-torch.expm1(-times[:, None] * values / len(y)) / values * (y @ vectors)) @ (
+        cross @ vectors
+    ).T
 
 
 def member_loop(policy, environment, thetas: Tensor) -> Tensor:
@@ -53,7 +57,9 @@ def member_loop(policy, environment, thetas: Tensor) -> Tensor:
     space, returns = policy.space(), []
     for theta in thetas:
         part = space.split(space.clip(theta))
-        weights = path(*(part[name].expand(2, -1, -1) for name in ("w0", "q", "n")), policy.steps)[0, 1:].unbind()
+        weights = path(*(part[name].expand(2, -1, -1) for name in ("w0", "q", "n")), policy.steps)[
+            0, 1:
+        ].unbind()
         state, total = environment.start.to(theta), 0
         for _ in range(environment.horizon):
             x = part["encoder"] @ state

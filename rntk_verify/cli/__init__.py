@@ -7,7 +7,12 @@ import typer
 
 from rntk_verify.cli import check, sweeps
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 app.command()(check.check)
 app.command("list")(check.list_claims)
 app.command()(check.replay)

@@ -9,7 +9,15 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
-from rntk_verify.cli.common import Device, Effort, Seed, Settings, Targets, plain_errors, progress_bar
+from rntk_verify.cli.common import (
+    Device,
+    Effort,
+    Seed,
+    Settings,
+    Targets,
+    plain_errors,
+    progress_bar,
+)
 from rntk_verify.storage import write_atomically
 from rntk_verify.verify.options import Options, Profile, UsageError
 from rntk_verify.verify.reports import counterexamples, terminal
@@ -25,22 +33,37 @@ def check(
     profile: Effort = Profile.QUICK,
     seed: Seed = 0,
     device: Device = "cpu",
-    out: Annotated[Path, typer.Option(file_okay=False, help="Folder for the reports.")] = Path("rntk-verify-out"),
+    out: Annotated[Path, typer.Option(file_okay=False, help="Folder for the reports.")] = Path(
+        "rntk-verify-out"
+    ),
     settings: Settings = None,
     fail_on: Annotated[
         list[Verdict] | None,
         typer.Option(metavar="VERDICT...", help="The unexpected verdicts that fail. Default: all."),
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(exists=True, help="Your points: .npy, .npz, .csv, .tsv, or a CIFAR-10 folder.")
+        Path | None,
+        typer.Option(
+            exists=True, help="Your points: .npy, .npz, .csv, .tsv, or a CIFAR-10 folder."
+        ),
     ] = None,
-    kernel: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Your function of inner products.")] = None,
+    kernel: Annotated[
+        str | None, typer.Option(metavar="MODULE:NAME", help="Your function of inner products.")
+    ] = None,
     model: Annotated[
-        str | None, typer.Option(metavar="MODULE:NAME", help="Your function from (dim, width, seed) to a module.")
+        str | None,
+        typer.Option(
+            metavar="MODULE:NAME", help="Your function from (dim, width, seed) to a module."
+        ),
     ] = None,
-    baseline: Annotated[Path | None, typer.Option(exists=True, help="A report.json to compare with.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(exists=True, help="A report.json to compare with.")
+    ] = None,
     false_refutations: Annotated[
-        float, typer.Option(min=1e-12, max=0.5, help="Chance that sampling noise refutes any true claim of the run.")
+        float,
+        typer.Option(
+            min=1e-12, max=0.5, help="Chance that sampling noise refutes any true claim of the run."
+        ),
     ] = Options.false_refutations,
 ) -> None:
     """Give each claim a verdict. Exit with 0 if all are as expected, 1 if not, and 2 on bad usage or input."""
@@ -63,12 +86,16 @@ def check(
             files=tuple(files),
         )
         earlier = Report.read(baseline) if baseline else None
-        report = _run(ids, options, out, {"retry": counterexamples.stored_for(options, out)}, earlier)
+        report = _run(
+            ids, options, out, {"retry": counterexamples.stored_for(options, out)}, earlier
+        )
     raise typer.Exit(0 if report.passed else 1)
 
 
 def replay(
-    file: Annotated[Path, typer.Argument(exists=True, help="A counterexample's file, or a report.json.")],
+    file: Annotated[
+        Path, typer.Argument(exists=True, help="A counterexample's file, or a report.json.")
+    ],
 ) -> None:
     """Evaluate stored counterexamples again, from their values. The exit status is that of check."""
     with plain_errors():
@@ -88,7 +115,11 @@ def list_claims(targets: Targets = None) -> None:
 
 
 def _run(
-    ids: list[str], options: Options, out: Path | None, stored: dict[str, Any], earlier: Report | None = None
+    ids: list[str],
+    options: Options,
+    out: Path | None,
+    stored: dict[str, Any],
+    earlier: Report | None = None,
 ) -> Report:
     report, log = None, terminal.console(stderr=True)
     with tempfile.TemporaryDirectory() as scratch:
@@ -106,7 +137,9 @@ def _run(
                         progress.update(task, total=len(report.pending))
                         if out:
                             out.mkdir(parents=True, exist_ok=True)
-                            tempfile.TemporaryFile(dir=out).close()  # Fail now, not after the first claim.
+                            tempfile.TemporaryFile(
+                                dir=out
+                            ).close()  # Fail now, not after the first claim.
                     elif event["event"] == "started":
                         progress.update(task, description=event["id"])
                     elif report:
@@ -115,7 +148,11 @@ def _run(
                             report.write(out)
                             if result.counterexample is not None:
                                 counterexamples.save(result, options, out)
-                        log.print(Text(f"{result.id}: ") + terminal.verdict_text(result) + f" ({result.seconds:.1f} s)")
+                        log.print(
+                            Text(f"{result.id}: ")
+                            + terminal.verdict_text(result)
+                            + f" ({result.seconds:.1f} s)"
+                        )
                         progress.advance(task)
         finally:
             if report and report.claims:

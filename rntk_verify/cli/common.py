@@ -14,10 +14,14 @@ Seed = Annotated[int, typer.Option(min=0, help="Decides everything that is rando
 Effort = Annotated[Profile, typer.Option(help="How hard to look.")]
 Targets = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[CLAIM|FILE]...", help="Claim ids or Python files. Default: all built in."),
+    typer.Argument(
+        metavar="[CLAIM|FILE]...", help="Claim ids or Python files. Default: all built in."
+    ),
 ]
 Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
-Settings = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE...", help="Fix inputs or settings.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE...", help="Fix inputs or settings.")
+]
 
 
 @contextmanager
@@ -31,5 +35,10 @@ def plain_errors() -> Iterator[None]:
 
 
 def progress_bar(log: Console) -> Progress:
-    columns = SpinnerColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    columns = (
+        SpinnerColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
     return Progress(*columns, console=log, transient=True, disable=not log.is_terminal)

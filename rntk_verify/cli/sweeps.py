@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from rntk_verify.cli.common import Device, Effort, Seed, Settings, Targets, plain_errors, progress_bar
+from rntk_verify.cli.common import (
+    Device,
+    Effort,
+    Seed,
+    Settings,
+    Targets,
+    plain_errors,
+    progress_bar,
+)
 from rntk_verify.experiments import Name
 from rntk_verify.storage import write_atomically
 from rntk_verify.verify.options import Profile
@@ -17,7 +25,9 @@ from rntk_verify.verify.settings import parse_settings
 if TYPE_CHECKING:
     from rntk_verify.experiments.sweep import Cell, Row
 
-Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Dask scheduler.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Dask scheduler.")
+]
 
 
 def experiment(
@@ -29,8 +39,12 @@ def experiment(
     settings: Settings = None,
     seed: Seed = 0,
     device: Device = "cpu",
-    data: Annotated[Path | None, typer.Option(exists=True, help="CIFAR-10's binary folder, for cifar.")] = None,
-    out: Annotated[Path | None, typer.Option(file_okay=False, help="Default: rntk-verify-out/NAME.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(exists=True, help="CIFAR-10's binary folder, for cifar.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(file_okay=False, help="Default: rntk-verify-out/NAME.")
+    ] = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Run a sweep, or resume it, and write its figure and its data."""
@@ -38,7 +52,9 @@ def experiment(
 
     with plain_errors():
         chosen, out = Experiment.named(name), out or Path("rntk-verify-out", name)
-        values = chosen.resolve(preset == "paper", parse_settings((settings or []) + (more_settings or [])), data)
+        values = chosen.resolve(
+            preset == "paper", parse_settings((settings or []) + (more_settings or [])), data
+        )
         local = {"data": str(data.resolve())} if data else {}
         rows = run_sweep(chosen.cells(values, seed, device), out, scheduler, local)
         chosen.export(rows, values | {"seed": seed, "device": device}, out)
@@ -62,14 +78,21 @@ def calibrate(
     from rntk_verify.experiments.experiment import write_csv
 
     with plain_errors():
-        plain, planted = (range(seed, seed + count) for count in (seeds, seeds if fault_seeds is None else fault_seeds))
-        rows = run_sweep(calibration.cells(targets or [], plain, planted, profile, device), out, scheduler, {})
+        plain, planted = (
+            range(seed, seed + count)
+            for count in (seeds, seeds if fault_seeds is None else fault_seeds)
+        )
+        rows = run_sweep(
+            calibration.cells(targets or [], plain, planted, profile, device), out, scheduler, {}
+        )
         write_csv(rows, out / "data.csv")
         write_atomically(out / "calibration.md", text := "\n".join(calibration.tables(rows)) + "\n")
     typer.echo(text, nl=False)
 
 
-def run_sweep(cells: "list[Cell]", out: Path, scheduler: str | None, local: dict[str, Any]) -> "list[Row]":
+def run_sweep(
+    cells: "list[Cell]", out: Path, scheduler: str | None, local: dict[str, Any]
+) -> "list[Row]":
     from rntk_verify.experiments.sweep import Sweep
     from rntk_verify.verify.run import usable_device
 
@@ -82,7 +105,9 @@ def run_sweep(cells: "list[Cell]", out: Path, scheduler: str | None, local: dict
     with progress_bar(log) as progress:
         task = progress.add_task("", total=total, completed=found)
         for count, _ in enumerate(sweep.run(scheduler, local), 1):
-            left = timedelta(seconds=round((time.monotonic() - start) / count * (total - found - count)))
+            left = timedelta(
+                seconds=round((time.monotonic() - start) / count * (total - found - count))
+            )
             progress.update(task, advance=1, description=f"about {left} left")
             if not log.is_terminal:
                 log.print(f"{found + count}/{total} cells, about {left} left")

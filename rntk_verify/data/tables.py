@@ -1,121 +1,133 @@
-"""CSV and TSV files as people save them. Where a file could mean two things, it is refused."""
+"""CSV and TSV files as people save them. pandas parses; this finds the header and the numbers."""
 
-import csv
+import io
 import re
-import unicodedata
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-LABEL_NAMES = ("label", "labels", "target", "class", "y")
-_INDEX_NAMES = ("", "index", "id", "idx", "row", "#", "unnamed: 0")
+from rntk_verify.data.columns import Table, has_role
+
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_MISSING = ("na", "n/a", "null", "none", "?", "-")
 
 
-class Line(NamedTuple):
-    number: int
-    cells: list[str]
-
-
-def read_table(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    """The points, and the labels if the header names a column for them."""
+def read_table(path: Path, header: bool | None) -> Table:
+    """`header` says whether the first row that holds a number gives the columns' names."""
     try:
-        lines, delimiter = _lines(path.read_text(encoding="utf-8-sig"))
-        names, body = _header_and_body(lines)
-        columns = {name: [line.cells[index] for line in body] for index, name in enumerate(names)}
-        label = _label_name(names)
-        labels = None if label is None else _labels(columns.pop(label), body, label)
-        _drop_index(columns, body)
-        return _numbers(columns, body, delimiter), labels
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"{path}: {error}") from error
+        raise ValueError("it is not UTF-8 text; save it as 'CSV UTF-8'") from error
+    cells, delimiter = _cells(text)
+    names, body = _header_and_body(cells, header)
+    columns = [_numbers_or_text(body[column]) for column in body]
+
+    def check(coordinates: list[int]) -> None:
+        _require_one_decimal_mark(body.iloc[:, coordinates], delimiter)
+
+    return Table(names, columns, [f"line {index + 1}" for index in body.index], check)
 
 
-def _lines(text: str) -> tuple[list[Line], str]:
-    """The lines that hold anything, less the columns that hold nothing. The last line decides the delimiter."""
-    numbered = [(n, line.strip(" ")) for n, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;"')]
-    if not numbered:
+def _cells(text: str) -> tuple[pd.DataFrame, str]:
+    """The rows and columns that hold anything, as text. The last lines decide the delimiter."""
+    lines = [line.strip(" ").removeprefix("# ") for line in text.replace("−", "-").split("\n")]
+    filled = [line for line in lines if line.strip(' \t,;"')]
+    if not filled:
         raise ValueError("it is empty")
-    last = numbered[-1][1]
-    delimiter = next((mark for mark in ("\t", ";", ", ", ",") if mark in last), " ")[0]
-    lines = []
-    for number, line in numbered:
-        cells = next(csv.reader([line.removeprefix("# ")], delimiter=delimiter, skipinitialspace=True))
-        lines.append(Line(number, [cell.strip().replace("−", "-") for cell in cells]))
-    width = max(map(len, (line.cells for line in lines)))
-    used = [any(index < len(line.cells) and line.cells[index] for line in lines) for index in range(width)]
-    return [Line(n, [cell for cell, keep in zip(cells, used, strict=False) if keep]) for n, cells in lines], delimiter
+    last = [re.sub(r'"[^"]*"', "", line) for line in filled[-3:]]
+    marks = (mark for mark in "\t;," if 2 * sum(mark in line for line in last) > len(last))
+    delimiter = next(marks, " ")
+    frame = pd.read_csv(
+        io.StringIO("\n".join(lines)),
+        sep=delimiter,
+        names=range(1 + max(line.count(delimiter) for line in filled)),
+        dtype=object,
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    )
+    used = frame.to_numpy() != ""
+    return frame.loc[used.any(axis=1), used.any(axis=0)], delimiter
 
 
 def _is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
+    return bool(_NUMBER.fullmatch(cell.strip()))
 
 
-def _header_and_body(lines: list[Line]) -> tuple[list[str], list[Line]]:
-    """Lines without numbers at the top are titles, and the last of them is the header if it fills the columns."""
-    start = next((i for i, line in enumerate(lines) if any(map(_is_number, line.cells))), len(lines))
-    if len(lines) - start < 2:
+def _numbers_or_text(cells: pd.Series) -> np.ndarray:
+    """Floats if all cells are numbers. Otherwise objects: a float or a text for each."""
+    joined = "\0".join(texts := cells.tolist())
+    if "," not in joined and "_" not in joined:  # Python would read 1_0 as ten.
+        try:
+            return np.array(texts, dtype=float)
+        except ValueError:
+            pass
+    values = [float(cell.replace(",", ".")) if _is_number(cell) else cell.strip() for cell in texts]
+    return np.array(values, dtype=object if str in map(type, values) else float)
+
+
+def _header_and_body(
+    cells: pd.DataFrame, header: bool | None
+) -> tuple[list[str] | None, pd.DataFrame]:
+    """Rows without numbers at the top are titles; the last is the header if it fills the row."""
+    rows = cells.to_numpy()
+    start = next((i for i, row in enumerate(rows) if any(map(_is_number, row))), len(rows))
+    if len(rows) - start < 2:
         raise ValueError("it must hold two or more rows of numbers")
-    first, width = lines[start].cells, len(lines[start + 1].cells)
-    names = [cell.lower() for cell in lines[start - 1].cells] if start else []
-    counting = [cell for cell in first if cell]
-    if len(counting) > 1 and counting == list(map(str, range(len(counting)))) and len(names) < width - 1:
-        if first[0] and all(cell.lstrip("-").isdigit() for line in lines[start:] for cell in line.cells):
-            raise ValueError(f"line {lines[start].number} could be a header or a point; give the columns names")
-        names, start = first, start + 1  # pandas numbers the columns that have no names
-    if len(names) == width - 1 > 1:
-        names = ["", *names]  # R writes no name over its row names.
-    if sum(map(bool, names)) < max(2, width - 1):
-        names = [f"column {index + 1}" for index in range(width)]
-    for line in lines[start:]:
-        if len(line.cells) != len(names):
-            raise ValueError(f"line {line.number} has {len(line.cells)} fields, where {len(names)} are expected")
-    if len(set(names)) < len(names):
-        raise ValueError(f"line {lines[start - 1].number}, which is taken for the header, gives two columns one name")
-    return names, lines[start:]
+    names = [cell.strip() for cell in rows[start - 1]] if start else []
+    if sum(map(bool, names)) < max(2, rows.shape[1] - 1):
+        if header is None:
+            header = _is_header(rows[start], rows[start + 1 :][:1000], cells.index[start] + 1)
+        names = [cell.strip() for cell in rows[start]] if header else []
+        start += header
+    if names and names[0] and not names[-1]:
+        names = ["", *names[:-1]]  # R writes no name over its row names.
+    body = cells.iloc[start:]
+    used = (body.to_numpy() != "").any(axis=0)  # A title may be wider than the table.
+    return [name for name, keep in zip(names, used, strict=False) if keep] or None, body.loc[
+        :, used
+    ]
 
 
-def _label_name(names: list[str]) -> str | None:
-    """Beside a column x or z, y is a coordinate."""
-    found = [name for name in LABEL_NAMES if name in names and not (name == "y" and {"x", "z"} & set(names))]
-    if len(found) > 1:
-        raise ValueError(f"the labels could be in {' or '.join(found)}; remove or rename one")
-    return found[0] if found else None
+def _is_header(first: np.ndarray, rest: np.ndarray, line: int) -> bool:
+    """Whether a first row that holds numbers names the columns, as pandas' 0, 1, 2 do."""
+    words = [cell.strip() for cell in first if not _is_number(cell)]
+    if any(word and has_role(word) for word in words):
+        return True
+    below = [_numbers_or_text(pd.Series(column)) for column in rest.T]
+    numeric = [i for i, values in enumerate(below) if values.dtype == float]
+    places = [i for i in numeric if _is_number(first[i])]
+    if len(places) < 2:
+        return False
+    top, body = _numbers_or_text(pd.Series(first[places])), np.stack([below[i] for i in places], 1)
+    whole, whole_below = (top == top.round()).all(), (body == body.round()).all(axis=1).mean() > 0.5
+    steps = np.diff(top)
+    ordered = (steps > 0).all() or (steps < 0).all()
+    missing = any(word.lower() in _MISSING or word.startswith("#") for word in words)
+    named = len(places) < len(numeric) and not missing
+    counts = [cell for cell in first if _is_number(cell)] == list(map(str, range(len(top))))
+    if counts and (named or not whole_below):
+        return True
+    even = len(top) > 2 and np.allclose(steps, steps[0]) and np.ptp(np.diff(body[0])) > 0
+    apart = len(body) > 2 and (abs(top - body.mean(axis=0)) > 4 * np.ptp(body, axis=0)).all()
+    if apart or counts or (ordered and (named or even or (whole and not whole_below))):
+        raise ValueError(f"line {line} could be a header or a point; pass --header or --no-header")
+    return False
 
 
-def _labels(cells: list[str], body: list[Line], name: str) -> np.ndarray:
-    if "" in cells:
-        raise ValueError(f"line {body[cells.index('')].number} has no {name}")
-    if all(map(_is_number, cells)):
-        return np.array([cell.replace(",", ".") for cell in cells], dtype=float)
-    return np.unique([unicodedata.normalize("NFKC", cell).casefold() for cell in cells], return_inverse=True)[1]
-
-
-def _drop_index(columns: dict[str, list[str]], body: list[Line]) -> None:
-    name, cells = next(iter(columns.items()))
-    if name in _INDEX_NAMES:
-        if cells[-1].lower() in ("", "total", "sum", "mean", "average"):
-            raise ValueError(f"line {body[-1].number} looks like a summary and not a point; remove it")
-        del columns[name]
-    elif len(cells) > 2 and any(cells == list(map(str, range(first, first + len(cells)))) for first in (0, 1)):
-        raise ValueError(f"{name} counts the rows; name it 'index' to leave it out, or write 1.0 for 1 to keep it")
-
-
-def _numbers(columns: dict[str, list[str]], body: list[Line], delimiter: str) -> np.ndarray:
-    for name, cells in columns.items():
-        for line, cell in zip(body, cells, strict=True):
-            if not _is_number(cell):
-                raise ValueError(f"line {line.number} has {cell!r} in {name}, which is no number, nor under 'label'")
-    commas, points = ([cell for cells in columns.values() for cell in cells if mark in cell] for mark in ",.")
+def _require_one_decimal_mark(cells: pd.DataFrame, delimiter: str) -> None:
+    texts = cells.to_numpy().ravel().tolist()
+    commas = [cell.strip() for cell in texts if "," in cell]
+    points = [cell.strip() for cell in texts if "." in cell] if commas or delimiter == ";" else []
     if commas and points:
-        raise ValueError(f"it has both {commas[0]} and {points[0]}; use one decimal mark and no thousands separators")
-    marked = commas or (points if delimiter == ";" else [])
-    if marked and all(re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked):
-        raise ValueError(f"{marked[0]} could have a decimal mark or a thousands separator; write it without doubt")
-    whole = [name for name, cells in columns.items() if all(cell.lstrip("-").isdigit() for cell in cells)]
-    if len(columns) > 2 and len(whole) == 1 and whole[0] in ("column 1", f"column {len(columns)}"):
-        raise ValueError(f"only {whole[0]} has whole numbers, so it may be labels; add a header, with 'label' if so")
-    return np.array([[cell.replace(",", ".") for cell in cells] for cells in columns.values()], dtype=float).T
+        raise ValueError(
+            f"it has both {commas[0]} and {points[0]}; "
+            "use one decimal mark and no thousands separators"
+        )
+    if (marked := commas or points) and all(map(_THOUSANDS.fullmatch, marked)):
+        raise ValueError(
+            f"{marked[0]} could have a decimal mark or a thousands separator; "
+            "write it without doubt"
+        )

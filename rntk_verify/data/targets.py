@@ -5,9 +5,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rntk_verify.data.sphere import directions, require_unit_rows, sample_sphere
-from rntk_verify.inputs import Array, as_rows, as_tensor, require_finite, require_integer, require_positive
+from rntk_verify.inputs import (
+    Array,
+    as_rows,
+    as_tensor,
+    require_finite,
+    require_integer,
+    require_positive,
+)
 from rntk_verify.kernels.base import Kernel
+from rntk_verify.numerics.sphere import directions, require_unit_rows, sample_sphere
 from rntk_verify.seeds import new_seed, stream
 
 
@@ -23,14 +30,18 @@ class RKHSTarget:
         points = as_rows(x, "x", self.centres.shape[1])
         require_unit_rows(points, "x")
         unit = directions(points)
-        return (self.kernel(unit, self.centres.to(unit)) @ self.coefficients.to(unit)).to(points.dtype)
+        return (self.kernel(unit, self.centres.to(unit)) @ self.coefficients.to(unit)).to(
+            points.dtype
+        )
 
     @property
     def norm(self) -> float:
         return (self.coefficients @ self.kernel(self.centres) @ self.coefficients).sqrt().item()
 
 
-def rkhs_target(kernel: Kernel, dim: int, norm: float = 1.0, *, centres: int = 8, seed: int = 0) -> RKHSTarget:
+def rkhs_target(
+    kernel: Kernel, dim: int, norm: float = 1.0, *, centres: int = 8, seed: int = 0
+) -> RKHSTarget:
     """A random function with the given RKHS norm: uniform centres, and Gaussian coefficients scaled to fit."""
     rng = stream(seed, "rkhs target")
     points = sample_sphere(require_integer(centres, "centres"), dim, seed=new_seed(rng))
@@ -67,4 +78,8 @@ def corrupt_labels(labels: Array, probability: float, classes: int = 8, *, seed:
     probability = require_positive(probability, "probability", or_zero=True, most=1)
     rng, shape = stream(seed, "corruption"), tuple(values.shape)
     chosen = torch.as_tensor(rng.random(shape) < probability, device=values.device)
-    return torch.where(chosen, torch.as_tensor(rng.integers(classes, size=shape), device=values.device), values.long())
+    return torch.where(
+        chosen,
+        torch.as_tensor(rng.integers(classes, size=shape), device=values.device),
+        values.long(),
+    )

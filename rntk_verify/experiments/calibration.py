@@ -26,22 +26,41 @@ NOISES = {
 }
 
 
-def cells(targets: list[str], seeds: range, fault_seeds: range, profile: str, device: str) -> list[Cell]:
+def cells(
+    targets: list[str], seeds: range, fault_seeds: range, profile: str, device: str
+) -> list[Cell]:
     files, ids = split_targets(targets)
-    sources = {id: source for source in [""] * bool(ids or not files) + files for id in claims_in(source)}
+    sources = {
+        id: source for source in [""] * bool(ids or not files) + files for id in claims_in(source)
+    }
     for id in ids:
         require_known(id, sources, "claim")
 
     def cell(function: str, id: str, seed: int, **more: object) -> Cell:
         code = f"{__version__}-{source_digest(sources[id])}"  # Edited claims must not take up old verdicts.
-        settings = {"source": sources[id], "code": code, "claim": id, "seed": seed, "profile": profile}
+        settings = {
+            "source": sources[id],
+            "code": code,
+            "claim": id,
+            "seed": seed,
+            "profile": profile,
+        }
         return Cell(f"{__name__}:{function}", 1, settings | more, device)
 
     claims = [claims_in(sources[id])[id] for id in ids or sources]
     found = [cell("verdict", c.id, seed, control=False) for seed in seeds for c in claims]
-    found += [cell("verdict", c.id, seed, control=True) for seed in fault_seeds for c in claims if c.has_control]
-    found += [cell("smallest_fault", c.id, seed) for seed in fault_seeds[:1] for c in claims if _size(c)]
-    return found + [Cell(f"{__name__}:coverage", 1, {"noise": noise, "seed": seeds[0]}) for noise in NOISES]
+    found += [
+        cell("verdict", c.id, seed, control=True)
+        for seed in fault_seeds
+        for c in claims
+        if c.has_control
+    ]
+    found += [
+        cell("smallest_fault", c.id, seed) for seed in fault_seeds[:1] for c in claims if _size(c)
+    ]
+    return found + [
+        Cell(f"{__name__}:coverage", 1, {"noise": noise, "seed": seeds[0]}) for noise in NOISES
+    ]
 
 
 def verdict(*, source: str, code: str, claim: str, **options: object) -> list[Row]:
@@ -77,13 +96,22 @@ def coverage(*, noise: str, seed: int, device: str) -> list[Row]:
     found = {}
     for count in (12, 32):
         samples = NOISES[noise](rng, (TRIALS, count, 3))
-        found["mean", count] = misses((statistics.mean_interval(sample[:, 0], ALPHA) for sample in samples), 0)
+        found["mean", count] = misses(
+            (statistics.mean_interval(sample[:, 0], ALPHA) for sample in samples), 0
+        )
         # As in a width sweep, the smallest size is the noisiest, so the noise's skew does not cancel.
-        found["exponent", count] = misses((statistics.slope_interval(x, y * [2, 1, 1] - x, ALPHA) for y in samples), -1)
+        found["exponent", count] = misses(
+            (statistics.slope_interval(x, y * [2, 1, 1] - x, ALPHA) for y in samples), -1
+        )
     if noise == "normal":
         counts = rng.binomial(200, 0.97, TRIALS).tolist()
-        found["probability", 200] = misses((statistics.frequency_interval(k, 200, ALPHA) for k in counts), 0.97)
-    return [{"estimator": name, "replicates": count, "misses": value} for (name, count), value in found.items()]
+        found["probability", 200] = misses(
+            (statistics.frequency_interval(k, 200, ALPHA) for k in counts), 0.97
+        )
+    return [
+        {"estimator": name, "replicates": count, "misses": value}
+        for (name, count), value in found.items()
+    ]
 
 
 def _share(count: int, total: int) -> str:
@@ -96,14 +124,26 @@ def tables(rows: list[Row]) -> Iterator[str]:
     yield "| claim | wrong verdict | inconclusive or error | control as expected | smallest fault caught |"
     yield "|---|---|---|---|---|"
     judged = [row for row in rows if "claim" in row]
-    for id, runs in (grouped(judged, "claim") | {"**all**": [row for row in judged if "verdict" in row]}).items():
-        plain, controls = ([row for row in runs if row.get("control") is flag] for flag in (False, True))
+    for id, runs in (
+        grouped(judged, "claim") | {"**all**": [row for row in judged if "verdict" in row]}
+    ).items():
+        plain, controls = (
+            [row for row in runs if row.get("control") is flag] for flag in (False, True)
+        )
         unclear = sum(row["verdict"] in ("inconclusive", "error") for row in plain)
         wrong = sum(row["verdict"] != row["expected"] for row in plain) - unclear
         caught = sum(row["verdict"] == row["expected"] for row in controls)
         sizes = [row["smallest"] for row in runs if "smallest" in row]
-        size = f"{max(sizes):.2g}, of {runs[-1]['planted']:g} planted" if sizes and all(sizes) else "none" * bool(sizes)
-        shares = _share(wrong, len(plain)), _share(unclear, len(plain)), _share(caught, len(controls))
+        size = (
+            f"{max(sizes):.2g}, of {runs[-1]['planted']:g} planted"
+            if sizes and all(sizes)
+            else "none" * bool(sizes)
+        )
+        shares = (
+            _share(wrong, len(plain)),
+            _share(unclear, len(plain)),
+            _share(caught, len(controls)),
+        )
         yield f"| {id} | {' | '.join(shares)} | {size} |"
     yield f"\n| interval | noise | replicates | misses, of a nominal {ALPHA:.1%} |\n|---|---|--:|---|"
     for row in (row for row in rows if "estimator" in row):

@@ -24,13 +24,18 @@ from rntk_verify.seeds import torch_stream
 def load(folder: Path | str, count: int, tests: int) -> tuple[list[tuple[Tensor, Tensor]], str]:
     """The first images and labels of both splits, and a digest of them."""
     splits = read_cifar(folder, "train"), read_cifar(folder, "test")
-    kept = [(images[:size], labels[:size]) for (images, labels), size in zip(splits, (count, tests), strict=True)]
+    kept = [
+        (images[:size], labels[:size])
+        for (images, labels), size in zip(splits, (count, tests), strict=True)
+    ]
     digest = hashlib.sha256(b"".join(part.numpy().tobytes() for split in kept for part in split))
     return kept, digest.hexdigest()[:16]
 
 
 def train_epoch(
-    net: ConvResidualNetwork, optimiser: torch.optim.Optimizer, batches: Iterable[tuple[Tensor, Tensor]]
+    net: ConvResidualNetwork,
+    optimiser: torch.optim.Optimizer,
+    batches: Iterable[tuple[Tensor, Tensor]],
 ) -> None:
     net.train()
     for images, labels in batches:
@@ -58,21 +63,34 @@ def run(
         raise ValueError(f"the images in {data} are not those with which this sweep started")
     images, clean = (torch.cat(parts).to(device) for parts in zip(*splits, strict=True))
     deviation, mean = torch.std_mean(images[:count].float(), dim=(0, 2, 3), keepdim=True)
-    images, labels = (images - mean) / deviation.clamp(min=1), corrupt_labels(clean, corruption, 10, seed=seed)
+    images, labels = (
+        (images - mean) / deviation.clamp(min=1),
+        corrupt_labels(clean, corruption, 10, seed=seed),
+    )
 
-    net, generator = ConvResidualNetwork(10, filters, seed=seed).to(device), torch_stream(seed, "batches")
+    net, generator = (
+        ConvResidualNetwork(10, filters, seed=seed).to(device),
+        torch_stream(seed, "batches"),
+    )
     optimiser = torch.optim.Adam(net.parameters(), lr=0.001, fused=True)
     schedule, curve = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.95), []
     for epoch in range(1, epochs + 1):
         order = torch.randperm(count, generator=generator).to(device)
         with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-            train_epoch(net, optimiser, ((images[rows], labels[rows]) for rows in order.split(batch)))
+            train_epoch(
+                net, optimiser, ((images[rows], labels[rows]) for rows in order.split(batch))
+            )
         schedule.step()
         with torch.no_grad():
             scores = torch.cat([net.eval()(part) for part in images.split(50)])
         train, test = (scores[:count], labels[:count]), (scores[count:], labels[count:])
         curve.append(
-            Checkpoint(epoch, functional.cross_entropy(*train).item() / math.log(10), error(*train), 1 - error(*test))
+            Checkpoint(
+                epoch,
+                functional.cross_entropy(*train).item() / math.log(10),
+                error(*train),
+                1 - error(*test),
+            )
         )
         if fitted(curve[-1], label_error):
             break
@@ -81,7 +99,9 @@ def run(
 
 def inspect(values: dict[str, Any], data: Path | None) -> dict[str, Any]:
     if data is None:
-        raise ValueError(f"this experiment needs --data PATH/cifar-10-batches-bin; unpack it from {SOURCE}")
+        raise ValueError(
+            f"this experiment needs --data PATH/cifar-10-batches-bin; unpack it from {SOURCE}"
+        )
     (train, test), digest = load(data, values["count"], values["tests"])
     return {"count": len(train[0]), "tests": len(test[0]), "digest": digest}
 

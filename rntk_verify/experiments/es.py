@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from rntk_verify.data.environments import Environment, Pendulum
-from rntk_verify.data.gym import GymEnvironment
 from rntk_verify.experiments.experiment import Experiment, Setting, grouped, mean_and_deviation
 from rntk_verify.experiments.sweep import Row
-from rntk_verify.flows.evolution import MAX_MEMBERS, evaluate_policy, train_policy
-from rntk_verify.networks.odetoode import NeuralODE, ODEtoODE
+from rntk_verify.odetoode.environments import Environment, Pendulum
+from rntk_verify.odetoode.evolution import MAX_MEMBERS, evaluate_policy, train_policy
+from rntk_verify.odetoode.gym import GymEnvironment
+from rntk_verify.odetoode.networks import NeuralODE, ODEtoODE
 from rntk_verify.seeds import torch_stream
 
 POLICIES = ("isospectral", "gated", "unconstrained", "random")
@@ -48,20 +48,40 @@ def learning_curve(
     """The mean return on unseen episodes, at the start and some ten times during training."""
     task = make_environment(environment)
     if policy == "random":
-        mean = task.returns(RandomActions(episodes, task.action_dim, seed), seed, evaluation=True).mean().item()
+        mean = (
+            task.returns(RandomActions(episodes, task.action_dim, seed), seed, evaluation=True)
+            .mean()
+            .item()
+        )
         return [{"generation": number, "return": mean} for number in (0, generations)]
 
     sizes = task.state_dim, hidden, task.action_dim, steps
-    net = NeuralODE(*sizes, seed=seed) if policy == "unconstrained" else ODEtoODE(*sizes, generator=policy, seed=seed)
+    net = (
+        NeuralODE(*sizes, seed=seed)
+        if policy == "unconstrained"
+        else ODEtoODE(*sizes, generator=policy, seed=seed)
+    )
     rows: list[Row] = []
 
     def record(number: int) -> None:
         if number % math.ceil(generations / 10) == 0 or number == generations:
-            rows.append({"generation": number, "return": evaluate_policy(net, task, episodes, seed=seed).mean().item()})
+            rows.append(
+                {
+                    "generation": number,
+                    "return": evaluate_policy(net, task, episodes, seed=seed).mean().item(),
+                }
+            )
 
     net.to(device)
     record(0)
-    train_policy(net, task, generations, seed=seed, callback=lambda generation: record(generation.number), **ascent)
+    train_policy(
+        net,
+        task,
+        generations,
+        seed=seed,
+        callback=lambda generation: record(generation.number),
+        **ascent,
+    )
     return rows
 
 
@@ -72,8 +92,19 @@ def draw(figure: Figure, rows: list[Row]) -> None:
         for policy, curve in grouped(runs, "policy").items():
             x, mean, deviation = mean_and_deviation(curve, "generation", "return")
             (line,) = axes.plot(x, mean, label=policy, linestyle=":" if policy == "random" else "-")
-            axes.fill_between(x, mean - deviation, mean + deviation, color=line.get_color(), alpha=0.15, linewidth=0)
-        axes.set(title=name, xlabel="generation", ylabel="return on unseen episodes (mean ± s.d. over seeds)")
+            axes.fill_between(
+                x,
+                mean - deviation,
+                mean + deviation,
+                color=line.get_color(),
+                alpha=0.15,
+                linewidth=0,
+            )
+        axes.set(
+            title=name,
+            xlabel="generation",
+            ylabel="return on unseen episodes (mean ± s.d. over seeds)",
+        )
         axes.legend()
 
 

@@ -41,7 +41,10 @@ class Setting:
             hint = Literal[self.choices]
         elif hint is not str:
             hint = Annotated[hint, Range(self.least, self.most)]
-        values = [parse_value(name, part, hint, "this experiment") for part in (text.split(",") if swept else [text])]
+        values = [
+            parse_value(name, part, hint, "this experiment")
+            for part in (text.split(",") if swept else [text])
+        ]
         return tuple(dict.fromkeys(values)) if swept else values[0]
 
 
@@ -61,7 +64,9 @@ class Experiment:
 
     @staticmethod
     def named(name: Name) -> "Experiment":
-        return importlib.import_module(f"rntk_verify.experiments.{name.replace('-', '_')}").EXPERIMENT
+        return importlib.import_module(
+            f"rntk_verify.experiments.{name.replace('-', '_')}"
+        ).EXPERIMENT
 
     def resolve(self, paper: bool, given: dict[str, str], data: Path | None) -> dict[str, Any]:
         known = self.settings | {"threads": Setting(self.threads, least=1, most=1024)}
@@ -69,7 +74,10 @@ class Experiment:
             require_known(name, known, "setting of this experiment")
         if data and not self.takes_data:
             raise UsageError("this experiment takes no --data")
-        values = {name: s.paper if paper and s.paper is not None else s.default for name, s in known.items()}
+        values = {
+            name: s.paper if paper and s.paper is not None else s.default
+            for name, s in known.items()
+        }
         values |= {name: known[name].parse(name, text) for name, text in given.items()}
         try:
             return values | (self.inspect(values, data) if self.inspect else {})
@@ -84,7 +92,13 @@ class Experiment:
         function = f"{self.cell.__module__}:{self.cell.__name__}"
         combinations = itertools.product(seeds, *axes.values())
         return [
-            Cell(function, self.version, dict(zip(["seed", *axes], combination, strict=True)), device, threads)
+            Cell(
+                function,
+                self.version,
+                dict(zip(["seed", *axes], combination, strict=True)),
+                device,
+                threads,
+            )
             for combination in combinations
         ]
 
@@ -95,15 +109,22 @@ class Experiment:
 
         figure = Figure(figsize=(12, 4.6), layout="constrained")
         self.draw(figure, rows)
-        shown = (f"{name}={','.join(map(str, v)) if isinstance(v, tuple) else v}" for name, v in values.items())
+        shown = (
+            f"{name}={','.join(map(str, v)) if isinstance(v, tuple) else v}"
+            for name, v in values.items()
+        )
         figure.suptitle(self.title)
-        figure.supxlabel(textwrap.fill("  ".join(shown), 170), fontsize=8, color="0.35", parse_math=False)
+        figure.supxlabel(
+            textwrap.fill("  ".join(shown), 170), fontsize=8, color="0.35", parse_math=False
+        )
         with replacing(folder / "figure.png") as scratch:
             figure.savefig(scratch, dpi=110)
 
 
 def write_csv(rows: list[Row], path: Path) -> None:
-    writer = csv.DictWriter(text := io.StringIO(), dict.fromkeys(name for row in rows for name in row))
+    writer = csv.DictWriter(
+        text := io.StringIO(), dict.fromkeys(name for row in rows for name in row)
+    )
     writer.writeheader()
     writer.writerows(rows)
     write_atomically(path, text.getvalue())
@@ -119,11 +140,20 @@ def grouped(rows: Iterable[Row], key: str) -> dict[Any, list[Row]]:
 def mean_and_deviation(rows: Iterable[Row], x: str, y: str) -> np.ndarray:
     """Three vectors: the distinct values of `x`, and the mean and standard deviation of `y` at each."""
     groups = grouped((row for row in rows if row.get(y) is not None), x)
-    samples = {key: np.array([row[y] for row in group], dtype=float) for key, group in sorted(groups.items())}
-    return np.array([[key, v.mean(), v.std(ddof=int(len(v) > 1))] for key, v in samples.items()]).reshape(-1, 3).T
+    samples = {
+        key: np.array([row[y] for row in group], dtype=float)
+        for key, group in sorted(groups.items())
+    }
+    return (
+        np.array([[key, v.mean(), v.std(ddof=int(len(v) > 1))] for key, v in samples.items()])
+        .reshape(-1, 3)
+        .T
+    )
 
 
-def slope_line(axes: Axes, x: np.ndarray, first: float, slope: float, label: str, style: str) -> None:
+def slope_line(
+    axes: Axes, x: np.ndarray, first: float, slope: float, label: str, style: str
+) -> None:
     """A power law over the range of `x`, which starts at the height `first`."""
     ends = x[[0, -1]]
     axes.plot(ends, first * (ends / ends[0]) ** slope, style, color="0.3", linewidth=1, label=label)

@@ -46,12 +46,16 @@ def summarised(curve: list[Checkpoint], label_error: float) -> list[Row]:
 def draw_fitting(figure: Figure, models: dict[str, list[Row]], unit: str, log_time: bool) -> None:
     """One row of panels for each model: its first seed's curves, the three times, and the two gaps."""
     figure.set_size_inches(15, 1 + 3.2 * len(models))
-    for panels, (name, rows) in zip(figure.subplots(len(models), 4, squeeze=False), models.items(), strict=True):
+    for panels, (name, rows) in zip(
+        figure.subplots(len(models), 4, squeeze=False), models.items(), strict=True
+    ):
         curves, times, time_gap, accuracy_gap = panels
         runs = [row for row in rows if row["time"] == row["t_opt"]]
         _draw_curves(curves, [row for row in rows if row["seed"] == rows[0]["seed"]])
         clock = "t" if name == "kernel" else unit
-        curves.set(title=name, xlabel=clock, ylabel="test accuracy", xscale="log" if log_time else "linear")
+        curves.set(
+            title=name, xlabel=clock, ylabel="test accuracy", xscale="log" if log_time else "linear"
+        )
         for key, marker in (("t_opt", "o"), ("t_label", "s"), ("t_loss", "^")):
             times.plot(*mean_and_deviation(runs, "corruption", key)[:2], marker=marker, label=key)
         times.set(ylabel=f"mean {clock}", yscale="log" if log_time else "linear")
@@ -62,21 +66,35 @@ def draw_fitting(figure: Figure, models: dict[str, list[Row]], unit: str, log_ti
         ):
             axes.errorbar(*mean_and_deviation(runs, "corruption", key), marker="o", capsize=3)
             axes.set(ylabel=f"{label} (mean ± s.d.)")
-        censored = {p: sum(run["censored"] for run in group) for p, group in grouped(runs, "corruption").items()}
+        censored = {
+            p: sum(run["censored"] for run in group)
+            for p, group in grouped(runs, "corruption").items()
+        }
         listed = ", ".join(f"{count} at p = {p:g}" for p, count in censored.items() if count)
-        time_gap.set_title(f"censored, and left out: {listed or 'none'} (of {len(runs)} runs)", fontsize=8, wrap=True)
+        time_gap.set_title(
+            f"censored, and left out: {listed or 'none'} (of {len(runs)} runs)",
+            fontsize=8,
+            wrap=True,
+        )
         for axes in panels[1:]:
             axes.set_xlabel("corruption p")
     figure.legend(
-        *curves.get_legend_handles_labels(), loc="outside left center", fontsize=8, title="● t_opt\n■ t_label"
+        *curves.get_legend_handles_labels(),
+        loc="outside left center",
+        fontsize=8,
+        title="● t_opt\n■ t_label",
     )
 
 
 def _draw_curves(axes: Axes, rows: list[Row]) -> None:
     levels = grouped(rows, "corruption")
-    for colour, (p, curve) in zip(colormaps["viridis"](np.linspace(0, 0.9, len(levels))), levels.items(), strict=True):
+    for colour, (p, curve) in zip(
+        colormaps["viridis"](np.linspace(0, 0.9, len(levels))), levels.items(), strict=True
+    ):
         accuracy = {row["time"]: row["test_accuracy"] for row in curve}
-        axes.plot(list(accuracy), list(accuracy.values()), color=colour, label=f"p = {p:g}", linewidth=1)
+        axes.plot(
+            list(accuracy), list(accuracy.values()), color=colour, label=f"p = {p:g}", linewidth=1
+        )
         for key, marker in (("t_opt", "o"), ("t_label", "s")):
             if (time := curve[0][key]) is not None:
                 axes.plot(time, accuracy[time], marker, color=colour, markersize=5)

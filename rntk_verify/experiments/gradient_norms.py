@@ -5,10 +5,10 @@ import math
 import torch
 from matplotlib.figure import Figure
 
-from rntk_verify.data.sphere import sample_sphere
 from rntk_verify.experiments.experiment import Experiment, Setting, grouped, mean_and_deviation
 from rntk_verify.experiments.sweep import Row
-from rntk_verify.networks.odetoode import NeuralODE, ODEtoODE
+from rntk_verify.numerics.sphere import sample_sphere
+from rntk_verify.odetoode.networks import NeuralODE, ODEtoODE
 
 
 def gradient_ratios(*, gain: float, hidden: int, steps: int, seed: int, device: str) -> list[Row]:
@@ -17,7 +17,9 @@ def gradient_ratios(*, gain: float, hidden: int, steps: int, seed: int, device: 
     policy = NeuralODE(*sizes, gain=gain, seed=seed) if gain else ODEtoODE(*sizes, seed=seed)
     starts = sample_sphere(1, hidden, seed=seed).to(device).repeat(hidden, 1)
     states = list(policy.controller(policy.point(starts)).states(starts))
-    ratios = torch.linalg.svdvals(torch.stack(torch.autograd.grad(states[-1].trace(), states))).log10()
+    ratios = torch.linalg.svdvals(
+        torch.stack(torch.autograd.grad(states[-1].trace(), states))
+    ).log10()
     return [
         {"depth": index / steps, "log10_largest": row[0].item(), "log10_smallest": row[-1].item()}
         for index, row in enumerate(ratios)
@@ -40,7 +42,11 @@ def draw(figure: Figure, rows: list[Row]) -> None:
     for axes in (along, across):
         axes.axhline(math.e, color="k", linestyle=":", label="e and 1/e")
         axes.axhline(1 / math.e, color="k", linestyle=":")
-    along.set(xlabel=f"position i/N, at N = {deepest}", ylabel="‖∂L/∂x_i‖/‖∂L/∂x_N‖, least to largest", yscale="log")
+    along.set(
+        xlabel=f"position i/N, at N = {deepest}",
+        ylabel="‖∂L/∂x_i‖/‖∂L/∂x_N‖, least to largest",
+        yscale="log",
+    )
     across.set(xlabel="number of steps N, at i = 0", xscale="log")
     along.legend()
 

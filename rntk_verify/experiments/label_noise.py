@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn import functional
 
-from rntk_verify.data.sphere import sample_sphere
 from rntk_verify.data.targets import corrupt_labels, octant_labels
 from rntk_verify.experiments.experiment import Experiment, Setting, grouped
 from rntk_verify.experiments.fitting import Checkpoint, draw_fitting, fitted, summarised
@@ -16,6 +15,7 @@ from rntk_verify.experiments.sweep import Row
 from rntk_verify.flows.kernel_flow import KernelFlow
 from rntk_verify.kernels.residual_ntk import ResidualNTK
 from rntk_verify.networks.residual import ResidualNetwork
+from rntk_verify.numerics.sphere import sample_sphere
 
 CLASSES = 8
 MODELS = ("squared", "cross-entropy", "kernel")
@@ -61,15 +61,21 @@ def run(
     device: str,
 ) -> list[Row]:
     points = sample_sphere(count + tests, 3, seed=seed).to(device)
-    labels, test_labels = corrupt_labels(octant_labels(points), corruption, CLASSES, seed=seed).split([count, tests])
+    labels, test_labels = corrupt_labels(
+        octant_labels(points), corruption, CLASSES, seed=seed
+    ).split([count, tests])
     curve = []
     if model == "kernel":
-        flow = KernelFlow(ResidualNTK(depth, branch_scale), points[:count], functional.one_hot(labels, CLASSES))
+        flow = KernelFlow(
+            ResidualNTK(depth, branch_scale), points[:count], functional.one_hot(labels, CLASSES)
+        )
         times = torch.logspace(0, 9, 91, dtype=torch.float64)
         for time, values in zip(times.tolist(), flow.predict(points, times), strict=True):
             scores, test_scores = values.split([count, tests])
             loss = loss_share(scores, labels, model).item()
-            curve.append(Checkpoint(time, loss, error(scores, labels), 1 - error(test_scores, test_labels)))
+            curve.append(
+                Checkpoint(time, loss, error(scores, labels), 1 - error(test_scores, test_labels))
+            )
         return summarised(curve, label_error)
 
     x, test_x = points.float().split([count, tests])
@@ -80,7 +86,11 @@ def run(
             due = 1.1 * step
             with torch.no_grad():
                 test_scores = torch.cat([net(part) for part in test_x.split(1024)])
-            curve.append(Checkpoint(step, share.item(), error(scores, labels), 1 - error(test_scores, test_labels)))
+            curve.append(
+                Checkpoint(
+                    step, share.item(), error(scores, labels), 1 - error(test_scores, test_labels)
+                )
+            )
             if step == max_steps or fitted(curve[-1], label_error):
                 break
     return summarised(curve, label_error)
@@ -88,7 +98,8 @@ def run(
 
 def draw(figure: Figure, rows: list[Row]) -> None:
     models = {
-        name if name == "kernel" else f"network, {name} loss": runs for name, runs in grouped(rows, "model").items()
+        name if name == "kernel" else f"network, {name} loss": runs
+        for name, runs in grouped(rows, "model").items()
     }
     draw_fitting(figure, models, "Adam steps", log_time=True)
 

@@ -47,11 +47,17 @@ class Cell:
     def compute(self, local: dict[str, Any], gpu: int | None = None) -> list[Row]:
         """`local` holds arguments that do not affect the result, such as where on this machine the data is."""
         module, _, name = self.function.partition(":")
-        device = f"cuda:{gpu % torch.cuda.device_count()}" if self.device == "cuda" and gpu is not None else self.device
+        device = (
+            f"cuda:{gpu % torch.cuda.device_count()}"
+            if self.device == "cuda" and gpu is not None
+            else self.device
+        )
         threads = torch.get_num_threads()
         torch.set_num_threads(self.threads)
         try:
-            return getattr(importlib.import_module(module), name)(**self.settings, **local, device=device)
+            return getattr(importlib.import_module(module), name)(
+                **self.settings, **local, device=device
+            )
         except (ValueError, ArithmeticError) as error:
             raise RunError(f"the cell {self.settings} failed: {error}") from error
         finally:
@@ -59,13 +65,17 @@ class Cell:
 
 
 class Sweep:
-    def __init__(self, cells: Sequence[Cell], folder: Path, warn: Callable[[str], object] = print) -> None:
+    def __init__(
+        self, cells: Sequence[Cell], folder: Path, warn: Callable[[str], object] = print
+    ) -> None:
         self.cells, self.folder = {cell.name: cell for cell in cells}, folder / "cells"
         self.folder.mkdir(parents=True, exist_ok=True)
         loaded = {name: self._load(cell, warn) for name, cell in self.cells.items()}
         self.results = {name: rows for name, rows in loaded.items() if rows is not None}
 
-    def run(self, scheduler: str | None = None, local: dict[str, Any] | None = None) -> Iterator[Cell]:
+    def run(
+        self, scheduler: str | None = None, local: dict[str, Any] | None = None
+    ) -> Iterator[Cell]:
         """Compute the missing cells, and yield each once it is safely stored."""
         missing = [cell for name, cell in self.cells.items() if name not in self.results]
         local = local or {}
@@ -80,15 +90,23 @@ class Sweep:
 
     def rows(self) -> list[Row]:
         """All finished rows, each with its cell's settings, in the order of the cells."""
-        return [cell.settings | row for name, cell in self.cells.items() for row in self.results.get(name, [])]
+        return [
+            cell.settings | row
+            for name, cell in self.cells.items()
+            for row in self.results.get(name, [])
+        ]
 
     def _store(self, cell: Cell, rows: list[Row]) -> None:
-        text = json.dumps({"format": FORMAT, "cell": asdict(cell), "rows": rows, "checksum": _digest(rows)})
+        text = json.dumps(
+            {"format": FORMAT, "cell": asdict(cell), "rows": rows, "checksum": _digest(rows)}
+        )
         try:
             write_atomically(self.folder / cell.name, text)
         except OSError as error:
             kept = f"The {len(self.results)} finished cells are safe; the same command resumes."
-            raise RunError(f"cannot store a cell in {self.folder}: {error.strerror}. {kept}") from error
+            raise RunError(
+                f"cannot store a cell in {self.folder}: {error.strerror}. {kept}"
+            ) from error
         self.results[cell.name] = json.loads(text)["rows"]  # exactly what a resumed run would read
 
     def _load(self, cell: Cell, warn: Callable[[str], object]) -> list[Row] | None:
@@ -98,12 +116,18 @@ class Sweep:
         try:
             stored = json.loads(path.read_bytes())
             if stored["format"] > FORMAT:
-                raise RunError(f"{path} has format {stored['format']}, from a later release; upgrade rntk_verify")
-            if stored["checksum"] == _digest(stored["rows"]) and _digest(stored["cell"]) == _digest(asdict(cell)):
+                raise RunError(
+                    f"{path} has format {stored['format']}, from a later release; upgrade rntk_verify"
+                )
+            if stored["checksum"] == _digest(stored["rows"]) and _digest(stored["cell"]) == _digest(
+                asdict(cell)
+            ):
                 return stored["rows"]
         except (ValueError, KeyError, TypeError):
             pass
-        warn(f"{path} is damaged. It is kept as {path.replace(path.with_suffix('.damaged')).name}, and computed again.")
+        warn(
+            f"{path} is damaged. It is kept as {path.replace(path.with_suffix('.damaged')).name}, and computed again."
+        )
         return None
 
 
@@ -111,7 +135,9 @@ def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def _on_dask(cells: list[Cell], address: str, local: dict[str, Any]) -> Generator[tuple[Cell, list[Row]], None, None]:
+def _on_dask(
+    cells: list[Cell], address: str, local: dict[str, Any]
+) -> Generator[tuple[Cell, list[Row]], None, None]:
     """Only this process writes, so the workers need no shared folder. Dask reruns the cells of a lost worker."""
     distributed = import_extra("distributed", "dask")
     try:
@@ -119,16 +145,25 @@ def _on_dask(cells: list[Cell], address: str, local: dict[str, Any]) -> Generato
     except (OSError, ValueError) as error:
         raise RunError(f"cannot reach a Dask scheduler at {address}: {error}") from error
     with client:
-        futures = {client.submit(_compute_on_worker, cell, local, pure=False): cell for cell in cells}
+        futures = {
+            client.submit(_compute_on_worker, cell, local, pure=False): cell for cell in cells
+        }
         failures = []
         for future in distributed.as_completed(futures):
             if future.status == "finished":
                 yield futures[future], future.result()
             else:
-                failures.append((futures[future], "cancelled" if future.cancelled() else repr(future.exception())))
+                failures.append(
+                    (
+                        futures[future],
+                        "cancelled" if future.cancelled() else repr(future.exception()),
+                    )
+                )
     if failures:
         cell, cause = failures[0]
-        raise RunError(f"{len(failures)} cells failed and the others are stored. The first, {cell.settings}: {cause}")
+        raise RunError(
+            f"{len(failures)} cells failed and the others are stored. The first, {cell.settings}: {cause}"
+        )
 
 
 def _compute_on_worker(cell: Cell, local: dict[str, Any]) -> list[Row]:
@@ -138,5 +173,7 @@ def _compute_on_worker(cell: Cell, local: dict[str, Any]) -> list[Row]:
         if cell.device != "cuda":
             return cell.compute(local)
         me, workers = distributed.get_worker().address, distributed.get_client().nthreads()
-        neighbours = sorted(worker for worker in workers if worker.rpartition(":")[0] == me.rpartition(":")[0])
+        neighbours = sorted(
+            worker for worker in workers if worker.rpartition(":")[0] == me.rpartition(":")[0]
+        )
         return cell.compute(local, gpu=neighbours.index(me))

@@ -1,1 +1,1 @@
-"""Dynamics: training flows and the flow on the orthogonal group."""
+"""Gradient flows of kernels and networks, their risk, and when to stop them."""

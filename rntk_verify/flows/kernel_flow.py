@@ -9,16 +9,18 @@ import torch
 from torch import Tensor
 
 from rntk_verify.flows.kernel_matrix import KernelMatrix
-from rntk_verify.flows.lanczos import Lanczos
-from rntk_verify.flows.spectral import Eigensystem, as_times
 from rntk_verify.inputs import Array, as_labelled, as_rows, promote, require_positive
 from rntk_verify.memory import require_memory
+from rntk_verify.numerics.lanczos import Lanczos
+from rntk_verify.numerics.spectral import Eigensystem, as_times
 from rntk_verify.seeds import standard_normal, torch_stream
 
 Solver = Literal["auto", "eigh", "cholesky", "lanczos", "matrix-free"]
 STREAM_ABOVE = 1e9  # bytes; the default budget of early stopping
 _SMALL = 128  # Up to here one eigendecomposition is cheaper than deciding.
-_STIFF = 1e7  # Past t·λ_max/n of this size Lanczos needs too many vectors, and rounding grows with it.
+_STIFF = (
+    1e7  # Past t·λ_max/n of this size Lanczos needs too many vectors, and rounding grows with it.
+)
 
 
 class KernelFlow:
@@ -35,7 +37,13 @@ class KernelFlow:
     """
 
     def __init__(
-        self, kernel: Callable[..., Any], x: Array, y: Array, *, solver: Solver = "auto", memory: float | None = None
+        self,
+        kernel: Callable[..., Any],
+        x: Array,
+        y: Array,
+        *,
+        solver: Solver = "auto",
+        memory: float | None = None,
     ) -> None:
         if solver not in get_args(Solver):
             raise ValueError(f"solver must be one of {', '.join(get_args(Solver))}, got {solver!r}")
@@ -53,7 +61,9 @@ class KernelFlow:
         dtype = promote(x_new=points[:0], x=self.x[:0])[0].dtype
         points = self.matrix.prepare(points, "x_new").to(self.matrix.x.dtype)
         size = 24 * times.numel() * (len(points) + len(self.x)) * self.labels.shape[1]
-        require_memory(size, points.device, f"predicting {len(points)} points at {times.numel()} times")
+        require_memory(
+            size, points.device, f"predicting {len(points)} points at {times.numel()} times"
+        )
         coefficients = self.coefficients(times.flatten()).reshape(times.numel(), *self.labels.shape)
         values = self.matrix.combine(points, coefficients.transpose(0, 1).flatten(1))
         values = values.view(len(points), times.numel(), self.labels.shape[1]).transpose(0, 1)
@@ -63,7 +73,11 @@ class KernelFlow:
         """The c of f_t = Σ c_j·r(·, x_j), in float64. Where K is singular, solvers may differ by a null vector."""
         times = as_times(t)
         spans = self.spans(times)
-        coefficients, late, used = self.labels.new_empty(len(spans), *self.labels.shape), spans.isinf(), []
+        coefficients, late, used = (
+            self.labels.new_empty(len(spans), *self.labels.shape),
+            spans.isinf(),
+            [],
+        )
         for part, shortcut in ((~late, self._by_lanczos), (late, self._by_cholesky)):
             if part.any():
                 name, solved = shortcut(spans[part]) or ("eigh", self._by_eigh(spans[part]))
@@ -79,7 +93,11 @@ class KernelFlow:
     @property
     def rank(self) -> int:
         """The number of eigenvalues of K above rounding."""
-        return len(self.x) if self.__dict__.get("_interpolant") is not None else len(self.eigensystem.values)
+        return (
+            len(self.x)
+            if self.__dict__.get("_interpolant") is not None
+            else len(self.eigensystem.values)
+        )
 
     @cached_property
     def eigensystem(self) -> Eigensystem:
@@ -88,8 +106,12 @@ class KernelFlow:
 
     def _by_eigh(self, spans: Tensor) -> Tensor:
         if self.wanted not in ("auto", "eigh"):
-            limits = {"cholesky": "t = ∞ and a well-conditioned K"}.get(self.wanted, "early times within the memory")
-            raise ValueError(f"the {self.wanted} solver serves only {limits}; solver='auto' serves all")
+            limits = {"cholesky": "t = ∞ and a well-conditioned K"}.get(
+                self.wanted, "early times within the memory"
+            )
+            raise ValueError(
+                f"the {self.wanted} solver serves only {limits}; solver='auto' serves all"
+            )
         return self.eigensystem.solve(self.labels, spans)
 
     def _considers(self, *solvers: Solver) -> bool:
@@ -110,7 +132,9 @@ class KernelFlow:
             return None
         # ‖K⁻¹z‖ ≥ |z·v|/λ_min, and one of four Gaussian z has |z·v| > 0.01 but for a chance of 4e-9.
         probes = standard_normal(torch_stream(0, "condition"), len(factor), 4).to(factor)
-        halfway = torch.linalg.solve_triangular(factor, torch.cat([probes, self.labels], dim=1), upper=False)
+        halfway = torch.linalg.solve_triangular(
+            factor, torch.cat([probes, self.labels], dim=1), upper=False
+        )
         solved = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
         floor = self.matrix.noise.floor(self.matrix.whole.norm().item())
         return solved[:, 4:] if 0.01 / solved[:, :4].norm(dim=0).max() > floor else None
@@ -135,16 +159,31 @@ class KernelFlow:
     def _lanczos(self) -> Lanczos:
         n, outputs = self.labels.shape
         # The projected matrix and its decomposition need some eight times capacity² numbers.
-        room = int(min(self.budget * (0.5 if self._streams else 0.2) / (8 * n), (self.budget / 400) ** 0.5, n))
+        room = int(
+            min(
+                self.budget * (0.5 if self._streams else 0.2) / (8 * n),
+                (self.budget / 400) ** 0.5,
+                n,
+            )
+        )
         if self._streams:
             extra = max(1, min(32 - outputs, room // 24))
-            return Lanczos(self.matrix.streamed_product, self.labels, self.matrix.noise, room, extra)
+            return Lanczos(
+                self.matrix.streamed_product, self.labels, self.matrix.noise, room, extra
+            )
         gram = self.matrix.whole
-        capacity = min(room, n // 2) if self.wanted == "auto" else room  # Past that, eigh is cheaper.
+        capacity = (
+            min(room, n // 2) if self.wanted == "auto" else room
+        )  # Past that, eigh is cheaper.
         return Lanczos(lambda rows: rows @ gram, self.labels, self.matrix.noise, capacity)
 
     def _require_room(self, matrices: int, purpose: str) -> None:
-        size, what = 8 * matrices * len(self.x) ** 2, f"{purpose} on {len(self.x)} points (early times need less)"
+        size, what = (
+            8 * matrices * len(self.x) ** 2,
+            f"{purpose} on {len(self.x)} points (early times need less)",
+        )
         if self.memory is not None and size > self.memory:
-            raise MemoryError(f"{what} needs {size / 1e9:,.3g} GB, but memory={self.memory:g} bytes")
+            raise MemoryError(
+                f"{what} needs {size / 1e9:,.3g} GB, but memory={self.memory:g} bytes"
+            )
         require_memory(size, self.x.device, what)

@@ -7,37 +7,42 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rntk_verify.data.sphere import directions, require_unit_rows
-from rntk_verify.flows.spectral import Noise
 from rntk_verify.inputs import as_tensor, require_finite
-from rntk_verify.kernels.residual_ntk import ResidualNTK
+from rntk_verify.numerics.spectral import Noise
 
 _BLOCK_BYTES = 2**25
 
 
 class KernelMatrix:
-    """`kernel(a, b)` is any function that returns the matrix of values between the rows of a and of b."""
+    """`kernel(a, b)` is any function that returns the matrix of values between rows of a and b.
+
+    A kernel with `exact_rows(rows, name)` vouches for its values on those, so they go unchecked.
+    """
 
     def __init__(self, kernel: Callable[..., Any], x: Tensor, memory: float) -> None:
-        self.kernel, self.trusted = kernel, isinstance(kernel, ResidualNTK)
+        self.kernel = kernel
+        self.exact_rows = getattr(kernel, "exact_rows", None)
         self.x = self.prepare(x, "x")
         self.side = max(1, int((min(_BLOCK_BYTES, memory / 8) / 8) ** 0.5))
         probe = as_tensor(kernel(self.x[:1], self.x[:1]), "the kernel's values")
         self.noise = Noise.of(len(x), probe.dtype, getattr(kernel, "error", 0.0))
 
     def prepare(self, rows: Tensor, name: str) -> Tensor:
-        """Our own kernel is always evaluated in float64: float32 would drown its small eigenvalues."""
-        if not self.trusted:
-            return require_finite(rows.detach(), name)
-        require_unit_rows(rows, name)
-        return rows.detach() if rows.dtype == torch.float64 else directions(rows.detach())
+        """In float64 where the kernel offers that: float32 would drown its small eigenvalues."""
+        return (self.exact_rows or require_finite)(rows.detach(), name)
 
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
-        if self.trusted:
+        if self.exact_rows:
             return self.kernel(rows, None if columns is rows else columns)
-        values = as_tensor(self.kernel(rows, columns), "the kernel's values").detach().to(rows.device, torch.float64)
+        values = (
+            as_tensor(self.kernel(rows, columns), "the kernel's values")
+            .detach()
+            .to(rows.device, torch.float64)
+        )
         if values.shape != (len(rows), len(columns)):
-            raise ValueError(f"the kernel must return shape {(len(rows), len(columns))}, got {tuple(values.shape)}")
+            raise ValueError(
+                f"the kernel must return shape {(len(rows), len(columns))}, got {tuple(values.shape)}"
+            )
         require_finite(values, "the kernel's values")
         if columns is rows and (values - values.T).abs().max() > 1e-3 * values.abs().max():
             raise ValueError("the kernel is not symmetric")
@@ -51,7 +56,9 @@ class KernelMatrix:
         """`vectors`·K for row vectors. Each block above the diagonal is computed once and used twice."""
         product = torch.zeros_like(vectors)
         side = self.side
-        parts = list(zip(self.x.split(side), vectors.split(side, 1), product.split(side, 1), strict=True))
+        parts = list(
+            zip(self.x.split(side), vectors.split(side, 1), product.split(side, 1), strict=True)
+        )
         for index, (rows, row_vectors, row_product) in enumerate(parts):
             for columns, column_vectors, column_product in parts[index:]:
                 block = self.block(rows, columns)
@@ -65,5 +72,9 @@ class KernelMatrix:
         out = coefficients.new_empty(len(points), coefficients.shape[1])
         step = max(1, self.side**2 // len(self.x))
         for start in range(0, len(points), step):
-            torch.mm(self.block(points[start : start + step], self.x), coefficients, out=out[start : start + step])
+            torch.mm(
+                self.block(points[start : start + step], self.x),
+                coefficients,
+                out=out[start : start + step],
+            )
         return out

@@ -5,17 +5,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from rntk_verify.flows.linearisation import Dense, Factorised, Linearisation
-from rntk_verify.flows.spectral import Eigensystem, Noise, as_times
-from rntk_verify.inputs import Array, as_labelled, as_rows, require_finite, require_positive
+from rntk_verify.inputs import Array, as_labelled, as_tensor, require_positive
 from rntk_verify.memory import allocate, require_memory
-from rntk_verify.networks.residual import ResidualNetwork
-from rntk_verify.precision import epsilon, working_dtype
+from rntk_verify.networks.linearisation import Dense, Linearisation
+from rntk_verify.networks.modules import as_examples
+from rntk_verify.numerics.spectral import Eigensystem, Noise, as_times
+from rntk_verify.precision import working_dtype
 
 MAX_STEPS = 20_000
 Network = TypeVar("Network", bound=nn.Module)
@@ -47,7 +47,7 @@ class FlowState(Generic[Network]):
     def eigensystem(self) -> Eigensystem:
         if not self.kernel.isfinite().all():
             raise ArithmeticError(f"the tangent kernel is not finite at t = {self.time:g}")
-        return Eigensystem.of(self.kernel, Noise.of(len(self.kernel), self.flow.x.dtype))
+        return Eigensystem.of(self.kernel, Noise.of(len(self.kernel), self.flow.dtype))
 
     @property
     def smallest_eigenvalue(self) -> float:
@@ -68,7 +68,11 @@ class FlowState(Generic[Network]):
 
     def after(self, span: float) -> "FlowState[Network]":
         """θ − Jᵀ·g(K_t)·(f − y), which is exact for the linearised network."""
-        return FlowState(self.flow, self.time + span, self.linearisation.moved(self.pull(span).to(self.flow.x.dtype)))
+        return FlowState(
+            self.flow,
+            self.time + span,
+            self.linearisation.moved(self.pull(span).to(self.flow.dtype)),
+        )
 
 
 class NetworkFlow(Generic[Network]):
@@ -79,38 +83,43 @@ class NetworkFlow(Generic[Network]):
     the kernel allows. `tolerance` bounds each step's error, relative to how far the weights have moved.
     The steps do not depend on the times that are asked for. Results carry no gradient.
 
-    >>> net, x, y = ResidualNetwork(dim=3, width=128), torch.eye(3), torch.tensor([0.1, -0.1, 0.2])
+    >>> from rntk_verify import ResidualNetwork
+    >>> net = ResidualNetwork(dim=3, width=128)
+    >>> x, y = torch.eye(3), torch.tensor([0.1, -0.1, 0.2])
     >>> torch.allclose(NetworkFlow(net, x, y).predict(x, math.inf), y, atol=1e-4)
     True
     """
 
     def __init__(self, net: Network, x: Array, y: Array, *, tolerance: float = 1e-3) -> None:
-        ours = isinstance(net, ResidualNetwork)
-        self.linearise = cast(Any, Factorised if ours else Dense)
-        x, self.y = as_labelled(as_rows(x, "x", net.dim if isinstance(net, ResidualNetwork) else None), y)
-        outputs = (net.outputs if ours else None) or 1
-        if self.y[0].numel() != outputs:
-            raise ValueError(f"y must have the network's {outputs} outputs, got shape {tuple(self.y.shape)}")
-        self.x, self.tolerance = x.to(working_dtype(x)), require_positive(tolerance, "tolerance", most=0.1)
-        state = self.linearise.entries(net, len(x)) + sum(weight.numel() for weight in net.parameters())
-        size = (4 * state + 16 * self.y.numel() ** 2) * self.x.element_size()
-        require_memory(size, x.device, f"this network's flow on {len(x)} points")
-        self.start = copy.deepcopy(net).to(self.x).eval()
-        if ours:
-            self.start.requires_grad_(False)
+        self.linearise: type[Linearisation] = getattr(net, "linearisation", Dense)
+        self.tolerance = require_positive(tolerance, "tolerance", most=0.1)
+        given = as_examples(x, "x")
+        points, self.y = as_labelled(given.flatten(1), y)
+        self.dtype = working_dtype(points)
+        state = self.linearise.entries(net, len(given))
+        state += sum(weight.numel() for weight in net.parameters())
+        size = (4 * state + 16 * self.y.numel() ** 2) * self.dtype.itemsize
+        require_memory(size, given.device, f"this network's flow on {len(given)} points")
+        self.start = copy.deepcopy(net).to(given.device, self.dtype).eval()
+        rows = given.to(self.dtype, copy=True) if given.is_floating_point() else given
+        self.x = self.linearise.inputs(self.start, rows)
+        if self.y[0].numel() != (outputs := self.linearise.adopt(self.start, self.x)):
+            shape = tuple(self.y.shape)
+            raise ValueError(f"y must have the network's {outputs} outputs, got shape {shape}")
         self._walk: Iterator[FlowState[Network]] = iter(())
         self._bracket: list[FlowState[Network]] = []
 
     @torch.no_grad()
     def predict(self, x_new: Array, t: Array) -> Tensor:
         """f_t at the rows of `x_new`. A sequence of times adds a leading axis."""
-        points, times = as_rows(x_new, "x_new", self.x.shape[1]), as_times(t)
+        points, times = as_examples(x_new, "x_new", like=self.x), as_times(t)
         shape = len(points), *self.y.shape[1:]
         what = f"predicting {len(points)} points at {times.numel()} times"
-        values = allocate((times.numel(), *shape), require_finite(points, "x_new"), what)
-        rows = points if self.linearise is Factorised else points.to(self.x)  # Ours follows its input's dtype.
+        values = allocate((times.numel(), *shape), as_tensor(points[:0], "x_new"), what)
+        rows = self.linearise.inputs(self.start, points)
         for index in times.flatten().argsort().tolist():
-            values[index] = self.state(times.flatten()[index].item()).network(rows).view(shape)
+            network = self.state(times.flatten()[index].item()).network
+            values[index] = network(rows.clone()).view(shape)  # A first layer may work in place.
         return values.view(*times.shape, *shape)
 
     def state(self, t: float) -> FlowState[Network]:
@@ -135,7 +144,9 @@ class NetworkFlow(Generic[Network]):
     def steps(self) -> Iterator[FlowState[Network]]:
         """The state after each step, from t = 0 until the residual is rounding, and then that of t = ∞."""
         yield (state := FlowState(self, 0.0, self.start))
-        rounding = 8 * epsilon(self.x) * (self.y.norm() + state.linearisation.size()).item()
+        rounding = (
+            8 * torch.finfo(self.dtype).eps * (self.y.norm() + state.linearisation.size()).item()
+        )
         fastest = len(self.x) / max([*state.eigensystem.values.tolist(), 1e-300])
         span, travelled, growth = fastest / 4, 0.0, 4.0
         for _ in range(MAX_STEPS):
@@ -147,10 +158,14 @@ class NetworkFlow(Generic[Network]):
             allowed = self.tolerance * (travelled + length)
             # A ReLU can sit on its kink and flip at every step. Shorter steps do not cure that, so they have a floor.
             shortest = 5 * self.tolerance * (state.time + fastest)
-            accepted = error <= allowed or (span <= 1.1 * shortest and trial.residual.norm() < state.residual.norm())
+            accepted = error <= allowed or (
+                span <= 1.1 * shortest and trial.residual.norm() < state.residual.norm()
+            )
             # After a rejection the steps grow warily, or every few would be rejected again.
             growth = min(4, 1.15 * growth) if accepted else 1
-            span = min(span * min(growth, max(0.2, 0.8 * math.sqrt(allowed / max(error, 1e-300)))), 1e250)
+            span = min(
+                span * min(growth, max(0.2, 0.8 * math.sqrt(allowed / max(error, 1e-300)))), 1e250
+            )
             if accepted:
                 span, travelled = max(span, shortest), travelled + length
                 yield (state := trial)
@@ -160,12 +175,21 @@ class NetworkFlow(Generic[Network]):
         )
 
 
-def _length_and_error(state: FlowState, trial: FlowState, span: float, rounding: float) -> tuple[float, float]:
+def _length_and_error(
+    state: FlowState, trial: FlowState, span: float, rounding: float
+) -> tuple[float, float]:
     """How far a step moves the weights, and how far they would have to move to undo its error."""
     pull, system = state.pull(span), state.eigensystem
     # Two views of the error: how far f left the linear prediction, and how much K changed on the way.
     defect = (trial.residual - state.residual).flatten() + state.kernel @ pull
     drift = (trial.kernel - state.kernel) @ pull / 2
     gains = system.gains(torch.tensor([span / len(state.flow.x)], dtype=torch.float64))[0]
-    error = ((torch.stack([defect, drift]) @ system.vectors).square() @ gains).max().sqrt().nan_to_num(math.inf)
-    return (pull @ state.kernel @ pull).sqrt().item(), (error - rounding * gains.max().sqrt()).item()
+    error = (
+        ((torch.stack([defect, drift]) @ system.vectors).square() @ gains)
+        .max()
+        .sqrt()
+        .nan_to_num(math.inf)
+    )
+    return (pull @ state.kernel @ pull).sqrt().item(), (
+        error - rounding * gains.max().sqrt()
+    ).item()

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from rntk_verify.flows.kernel_flow import KernelFlow
 from rntk_verify.flows.network_flow import NetworkFlow
-from rntk_verify.flows.spectral import as_times
 from rntk_verify.inputs import Array, as_labelled, require_integer, require_positive
+from rntk_verify.numerics.spectral import as_times
 
 _PER_DECADE = 8
 _DECADES = range(-2, 16)
@@ -33,7 +33,9 @@ def stopping_time(count: int, dim: int, constant: float = 1.0) -> float:
     return require_positive(constant, "constant") * count ** (dim / (2 * dim - 1))
 
 
-def stop_on_held_out(flow: KernelFlow | NetworkFlow, x: Array, y: Array, times: Array | None = None) -> Stop:
+def stop_on_held_out(
+    flow: KernelFlow | NetworkFlow, x: Array, y: Array, times: Array | None = None
+) -> Stop:
     """The one of `times` with the least squared error on (x, y).
 
     Without `times`, it tries eight to a decade from 0.01 on, until a decade has brought nothing better.
@@ -41,14 +43,21 @@ def stop_on_held_out(flow: KernelFlow | NetworkFlow, x: Array, y: Array, times: 
     """
     x, y = as_labelled(x, y)
     if y.shape[1:] != flow.y.shape[1:]:
-        raise ValueError(f"y must have the outputs of the flow's labels {tuple(flow.y.shape)}, got {tuple(y.shape)}")
-    decades = [10 ** (decade + torch.arange(_PER_DECADE).double() / _PER_DECADE) for decade in _DECADES]
+        raise ValueError(
+            f"y must have the outputs of the flow's labels {tuple(flow.y.shape)}, got {tuple(y.shape)}"
+        )
+    decades = [
+        10 ** (decade + torch.arange(_PER_DECADE).double() / _PER_DECADE) for decade in _DECADES
+    ]
     tried = losses = torch.zeros(0, dtype=torch.float64)
     for batch in decades if times is None else [as_times(times).flatten()]:
         if len(batch) == 0:
             raise ValueError("times is empty")
         errors = (flow.predict(x, batch).double() - y).flatten(1)
-        tried, losses = torch.cat([tried, batch]), torch.cat([losses, errors.square().mean(dim=1).cpu()])
+        tried, losses = (
+            torch.cat([tried, batch]),
+            torch.cat([losses, errors.square().mean(dim=1).cpu()]),
+        )
         best = int(losses.argmin())
         if best < len(tried) - _PER_DECADE and tried[-1] > 700:
             break

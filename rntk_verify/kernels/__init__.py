@@ -1,1 +1,1 @@
-"""The limit kernel, its fast evaluation, its spectrum and the exact sampler."""
+"""Kernel objects, their fast evaluation, and their spectra."""

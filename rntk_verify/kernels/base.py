@@ -6,8 +6,8 @@ from typing import Protocol
 
 from torch import Tensor
 
-from rntk_verify.data.sphere import angles_between
 from rntk_verify.inputs import Array, as_rows, as_tensor, require_positive
+from rntk_verify.numerics.sphere import angles_between
 
 
 class Kernel(Protocol):
@@ -50,4 +50,6 @@ class AngleKernel:
         return self.function(as_tensor(theta, "theta").double())
 
     def __call__(self, x: Array, y: Array | None = None) -> Tensor:
-        return self.at_angle(angles_between(x := as_rows(x, "x"), x if y is None else y)).to(x.dtype)
+        return self.at_angle(angles_between(x := as_rows(x, "x"), x if y is None else y)).to(
+            x.dtype
+        )

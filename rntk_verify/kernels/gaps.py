@@ -7,7 +7,9 @@ Unlike u, it keeps its relative accuracy for close and for antipodal points. Row
 import torch
 from torch import Tensor
 
-CROWDED = 16  # With over 1/16 of the pairs near a cusp, a matrix product beats taking them one by one.
+CROWDED = (
+    16  # With over 1/16 of the pairs near a cusp, a matrix product beats taking them one by one.
+)
 _ROUNDS = 8
 _GATHERED = 2**17  # Numbers gathered at once: few enough to stay in the cache.
 
@@ -51,14 +53,19 @@ def refined_gaps(u: Tensor, x: Tensor, y: Tensor, trusted: tuple[float, float]) 
     return distance.copysign_(u).index_put_((rows, columns), paired_gaps(x, y, rows, columns))
 
 
-def _anchored_distances(x: Tensor, y: Tensor, pending: Tensor, cancellation: float) -> tuple[Tensor, Tensor]:
+def _anchored_distances(
+    x: Tensor, y: Tensor, pending: Tensor, cancellation: float
+) -> tuple[Tensor, Tensor]:
     """|gap| for whole clusters by one matrix product, and the pending pairs for which that is accurate.
 
     Each point is measured from an anchor in its cluster, so the product's rounding shrinks with the cluster.
     """
     x_anchor = _first_true(pending, dim=1)
     y_anchor = x_anchor[_first_true(pending, dim=0)]
-    (x, _), (y, _) = _offsets(x, y.index_select(0, x_anchor)), _offsets(y, y.index_select(0, y_anchor))
+    (x, _), (y, _) = (
+        _offsets(x, y.index_select(0, x_anchor)),
+        _offsets(y, y.index_select(0, y_anchor)),
+    )
     spread = _halved_squares(x)[:, None] + _halved_squares(y)
     distance = torch.addmm(spread, x, y.T, alpha=-1)
     settled = (distance >= spread.mul_(cancellation)).logical_and_(pending)

@@ -5,15 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rntk_verify.data.sphere import directions
 from rntk_verify.kernels import gaps
 from rntk_verify.kernels.gram_cpu import fill_on_cpu
 from rntk_verify.kernels.gram_device import fill_on_device
 from rntk_verify.kernels.profile import Profile
-from rntk_verify.kernels.tiles import tiles
 from rntk_verify.memory import allocate
+from rntk_verify.numerics.sphere import directions
+from rntk_verify.numerics.tiles import tiles
 
-_GRADIENT_TRUST = (-1 + 1e-5, 1 - 1e-5)  # The slope divides by √gap, so it needs the gap's relative accuracy.
+_GRADIENT_TRUST = (
+    -1 + 1e-5,
+    1 - 1e-5,
+)  # The slope divides by √gap, so it needs the gap's relative accuracy.
 
 
 class Gram(torch.autograd.Function):
@@ -28,7 +31,9 @@ class Gram(torch.autograd.Function):
         x, y = x.detach(), (x if y is None else y).detach()
         out = allocate((len(x), len(y)), x, f"a {len(x)}×{len(y)} Gram matrix")
         if out.numel():
-            (fill_on_cpu if out.is_cpu else fill_on_device)(out, x, y, profile, deviation, symmetric)
+            (fill_on_cpu if out.is_cpu else fill_on_device)(
+                out, x, y, profile, deviation, symmetric
+            )
         return _mirror(out) if symmetric else out
 
     @staticmethod

@@ -6,17 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rntk_verify.data.sphere import directions
-from rntk_verify.kernels import clenshaw, gaps
+from rntk_verify.kernels import gaps
 from rntk_verify.kernels.profile import Profile
-from rntk_verify.kernels.tiles import FEW_DIMS, Tile, product_error, tiles
 from rntk_verify.memory import allocate
+from rntk_verify.numerics import clenshaw
+from rntk_verify.numerics.sphere import directions
+from rntk_verify.numerics.tiles import FEW_DIMS, Tile, product_error, tiles
 
 _THREADS_FROM = 2**18  # entries; below it, starting threads costs more than they save
 _PAIRS_AT_ONCE = 2**18
 
 
-def fill_on_cpu(out: Tensor, x: Tensor, y: Tensor, profile: Profile, deviation: float, symmetric: bool) -> None:
+def fill_on_cpu(
+    out: Tensor, x: Tensor, y: Tensor, profile: Profile, deviation: float, symmetric: bool
+) -> None:
     """Write the inner products into `out`, turn them into values on threads, then mend those near a cusp."""
     if 16 * len(y) < min(len(x), 512):  # The loop runs along rows, and wants long ones.
         fill_on_cpu(wide := allocate((len(y), len(x)), out), y, x, profile, deviation, symmetric)
@@ -48,7 +51,9 @@ def fill_on_cpu(out: Tensor, x: Tensor, y: Tensor, profile: Profile, deviation: 
         for tile, rows in zip(cover, map(torch.from_numpy, crowded), strict=True):
             if len(rows):
                 block = out[:, tile.columns]
-                gap = gaps.refined_gaps(block.index_select(0, rows), x_unit[rows], y_unit[tile.columns], trusted)
+                gap = gaps.refined_gaps(
+                    block.index_select(0, rows), x_unit[rows], y_unit[tile.columns], trusted
+                )
                 block.index_copy_(0, rows, profile.at_gap(gap).to(out.dtype))
     near = np.concatenate(scattered)
     for start in range(0, len(near), _PAIRS_AT_ONCE):
@@ -61,4 +66,6 @@ def _used_directions(rows: Tensor, index: np.ndarray) -> tuple[Tensor, Tensor]:
     """The directions of just the rows that `index` names, and `index` renumbered to match."""
     used = np.bincount(index) > 0
     renumbered = np.cumsum(used) - 1
-    return directions(rows[torch.from_numpy(np.flatnonzero(used))]), torch.from_numpy(renumbered[index])
+    return directions(rows[torch.from_numpy(np.flatnonzero(used))]), torch.from_numpy(
+        renumbered[index]
+    )

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rntk_verify.data.sphere import sample_sphere
 from rntk_verify.kernels.base import Kernel
 from rntk_verify.kernels.gram import Gram
 from rntk_verify.kernels.profile import Profile
-from rntk_verify.kernels.series import fit_series
 from rntk_verify.kernels.spectrum import gegenbauer, mercer_spectrum, multiplicity
+from rntk_verify.numerics.series import fit_series
+from rntk_verify.numerics.sphere import sample_sphere
 
 _EPS = torch.finfo(torch.float64).eps
 _MAX_DEGREE = 2**14
@@ -54,7 +54,9 @@ def _l2_profile(kernel: Kernel, dim: int) -> tuple[Profile, float]:
         spectrum = mercer_spectrum(kernel, dim, degree)
         terms = spectrum.eigenvalues.square() * spectrum.multiplicities
         diagonal, tail = terms.sum().item(), (terms[degree // 2 :].sum() / terms.sum()).item()
-        tail /= 2 ** min(dim, 8) - 1  # The terms fall as k^(−d−2), so what follows an octave is far below it.
+        tail /= (
+            2 ** min(dim, 8) - 1
+        )  # The terms fall as k^(−d−2), so what follows an octave is far below it.
         if tail < 16 * _EPS or degree == _MAX_DEGREE:
             break
         degree *= 2

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rntk_verify.kernels.gaps import coordinate, sign_of
 from rntk_verify.kernels.recursion import ntk_recursion
-from rntk_verify.kernels.series import Series, fit_series
+from rntk_verify.numerics.series import Series, fit_series
 
 ACCURACY = {torch.float32: 1e-5, torch.float64: 1e-12}
 _AT_THE_CUSP = 1e-26  # Gaps below this are rounding noise in the points' directions.
@@ -43,7 +43,12 @@ class Profile:
     @cached_property
     def largest_slope(self) -> float:
         """Of r in the coordinate s."""
-        return self.series.derivative(torch.linspace(-1, 1, 65, dtype=torch.float64)).abs().max().item()
+        return (
+            self.series.derivative(torch.linspace(-1, 1, 65, dtype=torch.float64))
+            .abs()
+            .max()
+            .item()
+        )
 
     @cached_property
     def _steepness(self) -> np.ndarray:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rntk_verify.data.sphere import directions, require_unit_rows
 from rntk_verify.inputs import Array, as_rows, as_tensor, promote, require_integer, require_positive
 from rntk_verify.kernels.gaps import gap_of
 from rntk_verify.kernels.gram import Gram
 from rntk_verify.kernels.profile import ACCURACY, Profile, fit_profile, series_tolerance
 from rntk_verify.kernels.recursion import branch_weight
 from rntk_verify.memory import require_memory
+from rntk_verify.numerics.sphere import directions, require_unit_rows, unit_tolerance
 from rntk_verify.precision import epsilon, working_dtype
 
 MAX_DEPTH = 10_000
@@ -36,7 +36,9 @@ class ResidualNTK:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "depth", require_integer(self.depth, "depth", most=MAX_DEPTH))
-        object.__setattr__(self, "branch_scale", require_positive(self.branch_scale, "branch_scale"))
+        object.__setattr__(
+            self, "branch_scale", require_positive(self.branch_scale, "branch_scale")
+        )
 
     def __call__(self, x: Array, y: Array | None = None) -> Tensor:
         """The matrix r(x_i, y_j) for unit rows. Without `y` it is exactly symmetric, with a unit diagonal."""
@@ -46,11 +48,21 @@ class ResidualNTK:
         deviations = [require_unit_rows(rows, name) for name, rows in given.items()]
         points = promote(**given)
         dtype, working = points[0].dtype, working_dtype(points[0])
-        if any(rows.dtype != working for rows in given.values()):
-            points, deviations = [directions(rows).to(working) for rows in points], [2 * torch.finfo(working).eps]
+        converted = any(rows.dtype != working for rows in given.values())
+        if converted or max(deviations) > unit_tolerance(points[0]):
+            points = [directions(rows).to(working) for rows in points]
+            deviations = [2 * torch.finfo(working).eps]
         profile = self._profile(torch.promote_types(dtype, torch.float32))
-        gram = Gram.apply(points[0], None if y is None else points[1], profile, deviations[0] + deviations[-1])
+        gram = Gram.apply(
+            points[0], None if y is None else points[1], profile, deviations[0] + deviations[-1]
+        )
         return gram.to(dtype)
+
+    def exact_rows(self, rows: Tensor, name: str) -> Tensor:
+        """Checked rows in float64, on which the kernel is symmetric and has all its digits."""
+        deviation = require_unit_rows(rows, name)
+        exact = rows.dtype == torch.float64 and deviation <= unit_tolerance(rows)
+        return rows if exact else directions(rows)
 
     def profile(self, u: Array) -> Tensor:
         """r as a function of the inner product u in [−1, 1], for `u` of any shape."""
@@ -58,7 +70,9 @@ class ResidualNTK:
         _require_within(u, "u", -1, 1, slack=64 * epsilon(u))
         fitted = self._profile(torch.float64)
         # The slope is infinite at ±1; as for a Gram matrix, the gradient there is 0.
-        return _in_pieces(lambda v: fitted.at_gap(gap_of(torch.where(v.abs() < 1, v, v.detach().sign()))), u)
+        return _in_pieces(
+            lambda v: fitted.at_gap(gap_of(torch.where(v.abs() < 1, v, v.detach().sign()))), u
+        )
 
     def at_angle(self, theta: Array) -> Tensor:
         """r as a function of the angle in [0, π]. Near 0 and π it has the digits that u = cos θ has lost."""
@@ -92,11 +106,17 @@ class ResidualNTK:
 def _in_pieces(function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
     """A pointwise function in float64, on pieces whose temporaries stay in the cache."""
     pieces = values.flatten().split(2**17 if values.is_cpu else 2**26)
-    return torch.cat([function(piece.double()).to(values.dtype) for piece in pieces]).view(values.shape)
+    return torch.cat([function(piece.double()).to(values.dtype) for piece in pieces]).view(
+        values.shape
+    )
 
 
 def _require_within(values: Tensor, name: str, low: float, high: float, slack: float) -> None:
-    require_memory(24 * values.numel(), values.device, f"the kernel at {values.numel()} values of {name}")
+    require_memory(
+        24 * values.numel(), values.device, f"the kernel at {values.numel()} values of {name}"
+    )
     outside = ~((values >= low - slack) & (values <= high + slack))
     if outside.any():
-        raise ValueError(f"{name} must lie between {low} and {high}, got {values[outside][0].item()!r}")
+        raise ValueError(
+            f"{name} must lie between {low} and {high}, got {values[outside][0].item()!r}"
+        )

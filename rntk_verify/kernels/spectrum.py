@@ -47,7 +47,9 @@ def multiplicity(dim: int, degree: int) -> int:
     """
     dim = require_integer(dim, "dim", least=2, most=MAX_DIM)
     degree = require_integer(degree, "degree", least=0, most=MAX_DEGREE)
-    return (2 * degree + dim - 2) * math.comb(degree + dim - 3, degree - 1) // degree if degree else 1
+    return (
+        (2 * degree + dim - 2) * math.comb(degree + dim - 3, degree - 1) // degree if degree else 1
+    )
 
 
 def gegenbauer(u: Tensor, dim: int) -> Iterator[Tensor]:
@@ -77,11 +79,19 @@ def mercer_spectrum(kernel: Kernel, dim: int, max_degree: int = 256) -> Spectrum
             break
         counts.append(float(count))
     multiplicities = torch.tensor(counts, dtype=torch.float64)
-    (coarse, _), (fine, kernel_error) = (_integrate(kernel, dim, len(counts), order) for order in (40, 47))
+    (coarse, _), (fine, kernel_error) = (
+        _integrate(kernel, dim, len(counts), order) for order in (40, 47)
+    )
     # An error e in r moves μ_k by at most E|e·P_k| ≤ √(E e²/N). The recurrence and the weight add their rounding.
-    rounding = epsilon(fine) * (8 + 2 * (torch.arange(len(counts)) + dim).sqrt()) * fine[0].abs().clamp(min=1)
+    rounding = (
+        epsilon(fine)
+        * (8 + 2 * (torch.arange(len(counts)) + dim).sqrt())
+        * fine[0].abs().clamp(min=1)
+    )
     # The two rules may agree by chance at one degree, but not at all its neighbours.
-    spread = torch.max_pool1d(((fine - coarse).abs() * multiplicities.sqrt())[None], 17, stride=1, padding=8)[0]
+    spread = torch.max_pool1d(
+        ((fine - coarse).abs() * multiplicities.sqrt())[None], 17, stride=1, padding=8
+    )[0]
     errors = (3 * spread + kernel_error + rounding) / multiplicities.sqrt()
     resolved = fine.abs() > errors
     return Spectrum(dim, fine * resolved, multiplicities, errors + fine.abs() * ~resolved)
@@ -97,7 +107,9 @@ def _integrate(kernel: Kernel, dim: int, count: int, order: int) -> tuple[Tensor
     theta = torch.from_numpy(edges[:-1, None] + widths * (nodes + 1) / 2).flatten()
     density = torch.from_numpy(widths * weights).flatten() * theta.sin() ** (dim - 2)
     # P_k(−u) = ±P_k(u), so half the interval serves, with the even and the odd part of r.
-    near, far = require_finite(kernel.at_angle(angles := torch.stack([theta, math.pi - theta])), "the kernel")
+    near, far = require_finite(
+        kernel.at_angle(angles := torch.stack([theta, math.pi - theta])), "the kernel"
+    )
     error = (kernel.error_at(angles).square().mean(dim=0) @ density / density.sum()).sqrt().item()
     parts = [(near + sign * far) * density / (2 * density.sum()) for sign in (1, -1)]
     polynomials = zip(range(count), gegenbauer(theta.cos(), dim), strict=False)

@@ -1,1 +1,1 @@
-"""Finite networks."""
+"""Finite networks, their tangent kernels, and exact draws of those."""

@@ -35,7 +35,9 @@ class _Block(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         branch, stride = self.second(self.first(images).relu_()), self.first.stride
         if stride > 1:
-            images = functional.pad(images[..., ::stride, ::stride], (0, 0, 0, 0, 0, branch.shape[1] - images.shape[1]))
+            images = functional.pad(
+                images[..., ::stride, ::stride], (0, 0, 0, 0, 0, branch.shape[1] - images.shape[1])
+            )
         return (branch + images).relu_()
 
 
@@ -52,16 +54,24 @@ class ConvResidualNetwork(nn.Module):
         filters = require_integer(filters, "filters", most=1024)
         generator = torch_stream(seed, "convolutional network")
         self.stem = _Convolution(3, filters, 1, generator)
-        self.blocks = nn.Sequential(*(_Block(a * filters, b * filters, generator) for a, b in ((1, 1), (1, 2), (2, 4))))
-        self.weight = nn.Parameter(standard_normal(generator, classes, 4 * filters) / math.sqrt(4 * filters))
+        self.blocks = nn.Sequential(
+            *(_Block(a * filters, b * filters, generator) for a, b in ((1, 1), (1, 2), (2, 4)))
+        )
+        self.weight = nn.Parameter(
+            standard_normal(generator, classes, 4 * filters) / math.sqrt(4 * filters)
+        )
         self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, images: Array) -> Tensor:
         """Logits (n, classes) for images (n, 3, height, width), computed in the weights' dtype."""
         given = as_tensor(images, "images")
         if given.ndim != 4 or given.shape[1] != 3:
-            raise ValueError(f"images must have shape (n, 3, height, width), got {tuple(given.shape)}")
+            raise ValueError(
+                f"images must have shape (n, 3, height, width), got {tuple(given.shape)}"
+            )
         size = 8 * given.numel() * len(self.stem.weight) * self.weight.element_size()
         require_memory(size, given.device, f"a pass over {len(given)} images")
-        features = self.blocks(self.stem(given.to(self.weight.dtype, memory_format=torch.channels_last)).relu_())
+        features = self.blocks(
+            self.stem(given.to(self.weight.dtype, memory_format=torch.channels_last)).relu_()
+        )
         return functional.linear(features.mean(dim=(2, 3)), self.weight, self.bias).to(given.dtype)

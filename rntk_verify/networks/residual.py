@@ -8,10 +8,18 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from rntk_verify.inputs import Array, as_rows, promote, require_finite, require_integer, require_placement
+from rntk_verify.inputs import (
+    Array,
+    as_rows,
+    promote,
+    require_finite,
+    require_integer,
+    require_placement,
+)
 from rntk_verify.kernels.residual_ntk import ResidualNTK
-from rntk_verify.kernels.tangent import Factors, ResidualPass, gram_of_gradients, output_scale
 from rntk_verify.memory import require_memory
+from rntk_verify.networks.factorised import Factorised
+from rntk_verify.networks.passes import Factors, ResidualPass, gram_of_gradients, output_scale
 from rntk_verify.precision import working_dtype
 from rntk_verify.seeds import standard_normal, torch_stream
 
@@ -56,6 +64,7 @@ class ResidualNetwork(nn.Module):
 
     embedding: Tensor
     readout: Tensor
+    linearisation = Factorised
 
     def __init__(
         self,
@@ -80,7 +89,9 @@ class ResidualNetwork(nn.Module):
         copies = 2 if mirrored else 1
         count = self.width * (2 * copies * self.depth * self.width + self.dim + (self.outputs or 1))
         device = require_placement(dtype, device)
-        require_memory(count * dtype.itemsize, device, f"a network of width {width} and depth {depth}")
+        require_memory(
+            count * dtype.itemsize, device, f"a network of width {width} and depth {depth}"
+        )
 
         generator = torch_stream(seed, "residual network")
 
@@ -89,7 +100,10 @@ class ResidualNetwork(nn.Module):
 
         self.register_buffer("embedding", draw(width, dim))
         first = [Block(draw(width, width), draw(width, width)) for _ in range(depth)]
-        second = [Block(block.inner.detach().clone(), block.outer.detach().clone()) for block in first * mirrored]
+        second = [
+            Block(block.inner.detach().clone(), block.outer.detach().clone())
+            for block in first * mirrored
+        ]
         self.blocks = nn.ModuleList(first + second)
         self.register_buffer("readout", draw(width) if outputs is None else draw(outputs, width))
 
@@ -104,10 +118,14 @@ class ResidualNetwork(nn.Module):
         The shape is (n, n′), or (n, k, n′, k) with `outputs=k`. The result carries no gradient.
         """
         x = require_finite(as_rows(x, "x", self.dim), "x")
-        x, other = promote(x=x, y=x if y is None else require_finite(as_rows(y, "y", self.dim), "y"))
+        x, other = promote(
+            x=x, y=x if y is None else require_finite(as_rows(y, "y", self.dim), "y")
+        )
         k, kept = self.outputs or 1, 3 * len(self.blocks) + 4 * (self.outputs or 1)
         count = 3 * len(x) * len(other) * k**2 + (len(x) + len(other)) * self.width * kept
-        require_memory(count * working_dtype(x).itemsize, x.device, f"a {len(x)}×{len(other)} tangent kernel")
+        require_memory(
+            count * working_dtype(x).itemsize, x.device, f"a {len(x)}×{len(other)} tangent kernel"
+        )
         with torch.no_grad():
             second = None if y is None else self.gradients(self.passes(other))
             gram = gram_of_gradients(self.gradients(self.passes(x)), second)
@@ -116,20 +134,25 @@ class ResidualNetwork(nn.Module):
     def with_weights(self, weights: Sequence[Tensor]) -> "ResidualNetwork":
         """A network that holds `weights`, frozen, in place of `parameters()`, and shares A and v with this one."""
         other = copy.copy(self)
-        other._modules = {"blocks": nn.ModuleList(map(Block, weights[::2], weights[1::2])).requires_grad_(False)}
-        other._buffers = dict(self._buffers)
+        nn.Module.__init__(other)  # The copy keeps the sizes, and gets registers of its own.
+        other.blocks = nn.ModuleList(map(Block, weights[::2], weights[1::2])).requires_grad_(False)
+        for name, buffer in self.named_buffers(recurse=False):
+            other.register_buffer(name, buffer)
         return other
 
     def passes(self, points: Tensor) -> list[ResidualPass]:
         """The forward pass of each copy."""
         points = points.to(working_dtype(points))
         size = 3 * len(self.blocks) * len(points) * self.width * points.element_size()
-        require_memory(size, points.device, f"a pass over {len(points)} points at width {self.width}")
+        require_memory(
+            size, points.device, f"a pass over {len(points)} points at width {self.width}"
+        )
         stream = points @ self.embedding.to(points).T / math.sqrt(self.width)
         weights = [cast(Block, block).weights() for block in self.blocks]
         starts = range(0, len(weights), self.depth)
         return [
-            ResidualPass(weights[start : start + self.depth], self.branch_scale, self.width, stream) for start in starts
+            ResidualPass(weights[start : start + self.depth], self.branch_scale, self.width, stream)
+            for start in starts
         ]
 
     def read_out(self, passes: list[ResidualPass]) -> Tensor:

@@ -8,9 +8,14 @@ from torch import Tensor
 from rntk_verify.inputs import Array, as_rows, require_finite, require_integer, require_positive
 
 
-def maximise(score: Callable[[Tensor], Tensor], starts: Array, steps: int = 30, rate: float = 0.1) -> Tensor:
+def maximise(
+    score: Callable[[Tensor], Tensor], starts: Array, steps: int = 30, rate: float = 0.1
+) -> Tensor:
     """The best point that sign-momentum ascent meets from the rows of `starts`. `score` gives one number a row."""
-    steps, rate = require_integer(steps, "steps", least=0, most=10**6), require_positive(rate, "rate")
+    steps, rate = (
+        require_integer(steps, "steps", least=0, most=10**6),
+        require_positive(rate, "rate"),
+    )
     point = require_finite(as_rows(starts, "starts"), "starts").detach()
     if len(point) == 0:
         raise ValueError("starts must have one or more rows")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import Tensor
 
 from rntk_verify.data.files import Dataset
-from rntk_verify.data.sphere import project_to_sphere
+from rntk_verify.numerics.sphere import project_to_sphere
 from rntk_verify.seeds import stream
 from rntk_verify.verify.claims import Claim, call_with
 from rntk_verify.verify.options import Options, Profile, UsageError
@@ -21,7 +21,11 @@ from rntk_verify.verify.stored_cases import DataRows
 Case: TypeAlias = dict[str, Any]
 _ANY_ARCHITECTURE = {"depth": 2, "branch_scale": 0.5}
 FEW_EXAMPLES = 4  # Claims with no more are costly: they get random cases, and no shrinking.
-_EFFORT = {Profile.QUICK: (1, 1), Profile.STANDARD: (5, 2), Profile.THOROUGH: (25, 4)}  # for cheap and costly claims
+_EFFORT = {
+    Profile.QUICK: (1, 1),
+    Profile.STANDARD: (5, 2),
+    Profile.THOROUGH: (25, 4),
+}  # for cheap and costly claims
 
 
 @dataclass(frozen=True)
@@ -48,14 +52,20 @@ class CaseSource:
     def __init__(self, claim: Claim, options: Options, data: Dataset | None) -> None:
         self.claim, self.options = claim, options
         self.pins = {
-            name: _pinned(claim, name, text) for name, text in options.settings.items() if name in claim.inputs
+            name: _pinned(claim, name, text)
+            for name, text in options.settings.items()
+            if name in claim.inputs
         }
-        self.points = next((source for source in claim.inputs.values() if isinstance(source, Points)), None)
+        self.points = next(
+            (source for source in claim.inputs.values() if isinstance(source, Points)), None
+        )
         self.data = data.points if data and self.points else None
         self.labels = data.labels if data else None
         # A user's kernel or model has no depth or branch scale, so their cases do not show any.
         own = claim.accepts and getattr(options, claim.accepts)
-        self.unused = {name: value for name, value in _ANY_ARCHITECTURE.items() if own and name in claim.inputs}
+        self.unused = {
+            name: value for name, value in _ANY_ARCHITECTURE.items() if own and name in claim.inputs
+        }
         if pinned := self.unused.keys() & self.pins.keys():
             raise UsageError(f"--set {min(pinned)} has no effect on your own {claim.accepts}")
         if self.data is not None:
@@ -72,7 +82,11 @@ class CaseSource:
         if self.points is None or self.data is None:
             return ""
         rows, total = self._resolve(self.points.data_rows), len(self.data)
-        return f"all {total} rows" if rows >= total else f"{rows} of {total} rows per case, subsampled by seed"
+        return (
+            f"all {total} rows"
+            if rows >= total
+            else f"{rows} of {total} rows per case, subsampled by seed"
+        )
 
     def strategy(self, fixed: Case) -> st.SearchStrategy[Case]:
         fixed = fixed | self.pins | self.unused
@@ -100,11 +114,18 @@ class CaseSource:
 
         rows = next((value.rows for value in case.values() if isinstance(value, DataRows)), None)
         labels = None if rows is None or self.labels is None else self.labels[rows]
-        return {name: materialise(value) for name, value in (case | self.unused | {"labels": labels}).items()}
+        return {
+            name: materialise(value)
+            for name, value in (case | self.unused | {"labels": labels}).items()
+        }
 
     def could_draw(self, values: Case) -> bool:
         """Whether a stored case still fits the claim's inputs, the settings and the data."""
-        rows = [value["rows"] for value in values.values() if isinstance(value, dict) and "rows" in value]
+        rows = [
+            value["rows"]
+            for value in values.values()
+            if isinstance(value, dict) and "rows" in value
+        ]
         return (
             values.keys() == self.claim.inputs.keys() - self.unused.keys()
             and all(values.get(name, value) == value for name, value in self.pins.items())

@@ -89,21 +89,31 @@ def claim(
     `accepts` says that the claim makes sense for any `--kernel`, or any `--model`.
     """
     if not isinstance(id, str) or not re.fullmatch(r"\w[\w.-]*", id) or id in list(Verdict):
-        raise ValueError(f"a claim's id is made of letters, digits, '.', '-' and '_' and is no verdict, got {id!r}")
+        raise ValueError(
+            f"a claim's id is made of letters, digits, '.', '-' and '_' and is no verdict, got {id!r}"
+        )
     if accepts not in ("kernel", "model", None):
         raise ValueError(f"accepts must be 'kernel' or 'model', got {accepts!r}")
     examples = require_integer(examples, "examples", most=10**6)
     if fault and erratum:
-        raise ValueError(f"{id} has both a fault and an erratum; an erratum's control is the repaired form")
+        raise ValueError(
+            f"{id} has both a fault and an erratum; an erratum's control is the repaired form"
+        )
 
     def declare(body: Body) -> Claim:
         inputs, parameters = getattr(body, "inputs", {}), inspect.signature(body).parameters
-        named = [name for name, parameter in parameters.items() if parameter.kind is not parameter.VAR_KEYWORD]
+        named = [
+            name
+            for name, parameter in parameters.items()
+            if parameter.kind is not parameter.VAR_KEYWORD
+        ]
         if missing := [name for name in named if name not in (*inputs, *SUPPLIED)]:
             raise TypeError(f"{id} takes {', '.join(missing)}, which its @cases does not give")
         if unknown := [name for name in first or {} if name not in inputs]:
             raise TypeError(f"{id} has {', '.join(unknown)} in first, but not in its @cases")
-        return Claim(id, body, source, inputs, examples, stream or id, first or {}, fault, erratum, accepts)
+        return Claim(
+            id, body, source, inputs, examples, stream or id, first or {}, fault, erratum, accepts
+        )
 
     return declare
 
@@ -118,4 +128,6 @@ def call_with(function: Callable[..., Any], available: dict[str, Any]) -> Any:
     """Call `function` with those of the `available` values that it names, or with all if it has `**keywords`."""
     parameters = inspect.signature(function).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return function(**{name: value for name, value in available.items() if takes_all or name in parameters})
+    return function(
+        **{name: value for name, value in available.items() if takes_all or name in parameters}
+    )

@@ -27,7 +27,9 @@ class _Leave(BaseException):
     """Hypothesis would shrink any `Exception`."""
 
 
-def hunt(strategy: st.SearchStrategy[Any], visit: Callable[[Any], float | Next], examples: int, seed: int) -> None:
+def hunt(
+    strategy: st.SearchStrategy[Any], visit: Callable[[Any], float | Next], examples: int, seed: int
+) -> None:
     """Steer toward examples to which `visit` gives a high number. A crash of `visit` is raised without shrinking."""
     crashes = []
 
@@ -49,12 +51,16 @@ def hunt(strategy: st.SearchStrategy[Any], visit: Callable[[Any], float | Next],
         raise crashes[0]
 
 
-def explore(strategy: st.SearchStrategy[Any], test: Callable[[Any], None], examples: int, seed: int) -> None:
+def explore(
+    strategy: st.SearchStrategy[Any], test: Callable[[Any], None], examples: int, seed: int
+) -> None:
     """Call `test` on drawn examples. If it raises, shrink the example and raise that error."""
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
-        hypothesis.settings.get_profile("default"),  # not whichever one the variable CI or a conftest has loaded
+        hypothesis.settings.get_profile(
+            "default"
+        ),  # not whichever one the variable CI or a conftest has loaded
         max_examples=examples,
         deadline=None,
         derandomize=False,
@@ -63,7 +69,11 @@ def explore(strategy: st.SearchStrategy[Any], test: Callable[[Any], None], examp
         phases=[Phase.generate, Phase.target, Phase.shrink],
         verbosity=hypothesis.Verbosity.quiet,
         # A slow machine must not change a verdict; and plain pytest may run one claim twice.
-        suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors, HealthCheck.nested_given],
+        suppress_health_check=[
+            HealthCheck.too_slow,
+            HealthCheck.differing_executors,
+            HealthCheck.nested_given,
+        ],
     )
     @hypothesis.given(strategy)
     def run(example: Any) -> None:

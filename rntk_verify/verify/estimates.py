@@ -12,7 +12,12 @@ import numpy as np
 
 from rntk_verify.inputs import Array, require_number, require_positive
 from rntk_verify.verify.evidence import Evidence, allowance, measurements
-from rntk_verify.verify.statistics import Interval, frequency_interval, mean_interval, slope_interval
+from rntk_verify.verify.statistics import (
+    Interval,
+    frequency_interval,
+    mean_interval,
+    slope_interval,
+)
 from rntk_verify.verify.verdicts import Finding, Verdict
 
 
@@ -31,7 +36,9 @@ class Target:
         for name in ("at_least", "at_most", "exactly"):
             if (limit := getattr(self, name)) is not None:
                 object.__setattr__(self, name, require_number(limit, name))
-        object.__setattr__(self, "margin", require_positive(self.margin, "margin", or_zero=self.exactly is None))
+        object.__setattr__(
+            self, "margin", require_positive(self.margin, "margin", or_zero=self.exactly is None)
+        )
         if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
             raise ValueError(f"at_least = {self.at_least} lies above at_most = {self.at_most}")
 
@@ -46,20 +53,42 @@ class Target:
         )
 
     def judge(self, what: str, interval: Interval, *, sampled: bool, **details: Any) -> Finding:
-        least, most = (self.at_least, self.at_most) if self.exactly is None else (self.exactly, self.exactly)
+        least, most = (
+            (self.at_least, self.at_most) if self.exactly is None else (self.exactly, self.exactly)
+        )
         low = -math.inf if least is None else least - self.margin
         high = math.inf if most is None else most + self.margin
-        overshoot, width = max(low - interval.low, interval.high - high), interval.high - interval.low
+        overshoot, width = (
+            max(low - interval.low, interval.high - high),
+            interval.high - interval.low,
+        )
         verdict, reason = Verdict.SUPPORTED, ""
         if interval.high < low or interval.low > high:
             verdict = Verdict.REFUTED
         elif overshoot > 0:
-            remedy = "more replicates (a larger --profile)" if sampled else "sizes further into the asymptotic range"
-            verdict, reason = Verdict.INCONCLUSIVE, f"{interval} straddles {self}; {remedy} would settle it"
+            remedy = (
+                "more replicates (a larger --profile)"
+                if sampled
+                else "sizes further into the asymptotic range"
+            )
+            verdict, reason = (
+                Verdict.INCONCLUSIVE,
+                f"{interval} straddles {self}; {remedy} would settle it",
+            )
         # A true value this far from the claimed one gives a refutation whenever its interval covers it.
         details |= {"interval": [interval.low, interval.high], "detectable": self.margin + width}
         details |= {"at_least": least, "at_most": most, "margin": self.margin}
-        return Finding(what, verdict, str(interval), str(self), interval.estimate, overshoot, sampled, reason, details)
+        return Finding(
+            what,
+            verdict,
+            str(interval),
+            str(self),
+            interval.estimate,
+            overshoot,
+            sampled,
+            reason,
+            details,
+        )
 
 
 def rate(
@@ -79,11 +108,22 @@ def rate(
     `values` of shape (replicates, sizes) are random, with independent rows; p gets a confidence interval.
     `values` of shape (sizes,) are exact up to `rounding`; the interval holds every slope between neighbours.
     """
-    target, log_power = Target(at_least, at_most, exactly, margin), require_number(log_power, "log_power")
+    target, log_power = (
+        Target(at_least, at_most, exactly, margin),
+        require_number(log_power, "log_power"),
+    )
     x, y = measurements(f"the sizes of {what}", sizes).numpy(), measurements(what, values).numpy()
     error = allowance(what, rounding).numpy()
-    if x.ndim != 1 or y.ndim > 2 or y.shape[-1:] != x.shape or len(np.unique(x)) != len(x) or len(x) < 2:
-        raise ValueError(f"{what} needs two or more distinct sizes and a value for each, got {x.shape} and {y.shape}")
+    if (
+        x.ndim != 1
+        or y.ndim > 2
+        or y.shape[-1:] != x.shape
+        or len(np.unique(x)) != len(x)
+        or len(x) < 2
+    ):
+        raise ValueError(
+            f"{what} needs two or more distinct sizes and a value for each, got {x.shape} and {y.shape}"
+        )
     if (x <= (1 if log_power else 0)).any():
         raise ValueError(f"the sizes of {what} must be positive, and above 1 with a log factor")
     if (y <= error).any():
@@ -96,7 +136,9 @@ def rate(
     def judge(alpha: float) -> Finding:
         if y.ndim == 2:
             interval = slope_interval(log_x, log_y, alpha)
-            return target.judge(what, interval, sampled=True, alpha=alpha, replicates=len(y), **details)
+            return target.judge(
+                what, interval, sampled=True, alpha=alpha, replicates=len(y), **details
+            )
         slopes, blur = np.diff(log_y) / np.diff(log_x), -np.log1p(-error / y)
         slack = (blur[1:] + blur[:-1]) / np.abs(np.diff(log_x))
         overall = (log_y[-1] - log_y[0]) / (log_x[-1] - log_x[0])
@@ -106,7 +148,9 @@ def rate(
     return Evidence(judge, sampled=y.ndim == 2)
 
 
-def bounded(what: str, sizes: Array, values: Array, *, margin: float, below_too: bool = False) -> Evidence:
+def bounded(
+    what: str, sizes: Array, values: Array, *, margin: float, below_too: bool = False
+) -> Evidence:
     """values = O(1) as the sizes grow, or Θ(1) with `below_too`: an exponent of 0, shown with the constant."""
     growth = rate(what, sizes, values, at_most=0, at_least=0 if below_too else None, margin=margin)
     constant = measurements(what, values).max().item()
@@ -143,9 +187,14 @@ def on_average(
     margin: float = 0.0,
 ) -> Evidence:
     """The expectation of some independent `samples`."""
-    values, target = measurements(what, samples).flatten().numpy(), Target(at_least, at_most, exactly, margin)
+    values, target = (
+        measurements(what, samples).flatten().numpy(),
+        Target(at_least, at_most, exactly, margin),
+    )
 
     def judge(alpha: float) -> Finding:
-        return target.judge(what, mean_interval(values, alpha), sampled=True, alpha=alpha, replicates=len(values))
+        return target.judge(
+            what, mean_interval(values, alpha), sampled=True, alpha=alpha, replicates=len(values)
+        )
 
     return Evidence(judge, sampled=True)

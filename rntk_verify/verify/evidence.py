@@ -66,7 +66,9 @@ def equal(what: str, value: Array, expected: Array, *, rounding: Array = 0.0) ->
     value, expected, rounding = _aligned(what, rounding, value=value, expected=expected)
     finding = _inequality(what, (value - expected).abs(), 0, rounding, sign=1)
     got, wanted = (side[finding.details["entry"]].item() for side in (value, expected))
-    measured = f"{got:.6g}" if finding.verdict == Verdict.REFUTED else f"off by {abs(got - wanted):.1e}"
+    measured = (
+        f"{got:.6g}" if finding.verdict == Verdict.REFUTED else f"off by {abs(got - wanted):.1e}"
+    )
     bound = f"= {wanted:.6g} ± {finding.details['rounding']:.1e}"
     return Evidence.of(replace(finding, value=got, measured=measured, bound=bound))
 
@@ -77,10 +79,16 @@ def positive(what: str, value: Array, *, rounding: Array) -> Evidence:
     worst = (value - rounding).argmin()
     least, floor = value[worst].item(), rounding[worst].item()
     refuted = bool((value <= -rounding).any())
-    verdict = Verdict.REFUTED if refuted else Verdict.SUPPORTED if least > floor else Verdict.INCONCLUSIVE
+    verdict = (
+        Verdict.REFUTED if refuted else Verdict.SUPPORTED if least > floor else Verdict.INCONCLUSIVE
+    )
     reason = "its sign is lost in rounding; a better-conditioned case would settle it"
     reason = reason if verdict == Verdict.INCONCLUSIVE else ""
-    return Evidence.of(Finding(what, verdict, f"{least:.4g}", f"> {floor:.1e}", least, floor - least, reason=reason))
+    return Evidence.of(
+        Finding(
+            what, verdict, f"{least:.4g}", f"> {floor:.1e}", least, floor - least, reason=reason
+        )
+    )
 
 
 def measurements(what: str, values: Array) -> Tensor:
@@ -106,7 +114,9 @@ def _aligned(what: str, rounding: Array, **sides: Array) -> list[Tensor]:
         return [side.flatten() for side in torch.broadcast_tensors(*tensors)]
     except RuntimeError as error:
         shapes = ", ".join(str(tuple(side.shape)) for side in tensors)
-        raise ValueError(f"the {', '.join(sides)} and rounding of {what} must broadcast, got {shapes}") from error
+        raise ValueError(
+            f"the {', '.join(sides)} and rounding of {what} must broadcast, got {shapes}"
+        ) from error
 
 
 def _inequality(what: str, value: Array, bound: Array, rounding: Array, sign: int) -> Finding:
@@ -123,7 +133,9 @@ def _inequality(what: str, value: Array, bound: Array, rounding: Array, sign: in
         what,
         Verdict.REFUTED if refuted.any() else Verdict.SUPPORTED,
         measured=f"{got:.4g}" + (f" ({used:.3g} of the bound)" if limit else ""),
-        bound=f"{relation} {limit:.4g}" if limit or not slack else f"{relation} {sign * slack:.1e} (rounding)",
+        bound=f"{relation} {limit:.4g}"
+        if limit or not slack
+        else f"{relation} {sign * slack:.1e} (rounding)",
         value=got,
         severity=used,
         details={"bound": limit, "rounding": slack, "ratio": used, "entry": worst},

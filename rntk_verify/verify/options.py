@@ -42,12 +42,21 @@ class Options:
             require_known(verdict, list(Verdict), "verdict in fail_on")
         if isinstance(self.seed, bool) or not isinstance(self.seed, Integral) or self.seed < 0:
             raise UsageError(f"the seed must be an integer from 0 up, got {self.seed!r}")
-        if not (isinstance(self.false_refutations, Real) and 1e-12 <= float(self.false_refutations) <= 0.5):
-            raise UsageError(f"false_refutations must be from 1e-12 to 0.5, got {self.false_refutations!r}")
+        if not (
+            isinstance(self.false_refutations, Real)
+            and 1e-12 <= float(self.false_refutations) <= 0.5
+        ):
+            raise UsageError(
+                f"false_refutations must be from 1e-12 to 0.5, got {self.false_refutations!r}"
+            )
 
 
 def require_known(name: str, known: Collection[str], kind: str) -> None:
     if name not in known:
         close = difflib.get_close_matches(str(name), known, n=1)
-        hint = f"did you mean {close[0]}?" if close else f"there are: {', '.join(sorted(known)) or 'none'}"
+        hint = (
+            f"did you mean {close[0]}?"
+            if close
+            else f"there are: {', '.join(sorted(known)) or 'none'}"
+        )
         raise UsageError(f"{name} is no {kind}; {hint}")

@@ -19,7 +19,10 @@ def with_own_objects(subject: Subject, options: Options) -> Subject:
     """Each object is tried once here, so that a mistake in it is one message and not an error in every claim."""
     if options.kernel:
         kernel = DotProductKernel(_load(options.kernel, "--kernel"))
-        _try(lambda: kernel.gram_error, f"--kernel {options.kernel} fails on a tensor of inner products")
+        _try(
+            lambda: kernel.gram_error,
+            f"--kernel {options.kernel} fails on a tensor of inner products",
+        )
         subject = subject.but(own_kernel=True, kernel=lambda depth, branch_scale: kernel)
     if options.model:
         subject = _with_model(subject, _load(options.model, "--model"))
@@ -55,7 +58,9 @@ def _load(reference: str, option: str) -> Callable[..., Any]:
     folder = Path(module).parent if module.endswith(".py") else Path()
     sys.path.insert(0, str(folder.resolve()))
     module = Path(module).stem if module.endswith(".py") else module
-    return _try(lambda: getattr(importlib.import_module(module), name), f"{option} cannot load {reference}")
+    return _try(
+        lambda: getattr(importlib.import_module(module), name), f"{option} cannot load {reference}"
+    )
 
 
 def _try(action: Callable[[], Any], failure: str) -> Any:

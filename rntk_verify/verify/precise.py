@@ -19,7 +19,9 @@ class TooLargeToConfirm(Exception):
     pass
 
 
-def precise_kernel(depth: int, branch_scale: float, branch_factor: Callable[[int], Any] | None = None) -> AngleKernel:
+def precise_kernel(
+    depth: int, branch_scale: float, branch_factor: Callable[[int], Any] | None = None
+) -> AngleKernel:
     """Eq. 5 of Lai et al., term by term. `branch_factor(l)` replaces (1 + a²)^(l−1) in K_l."""
     weight = ResidualNTK(depth, branch_scale).branch_weight
 
@@ -39,7 +41,9 @@ def precise_kernel(depth: int, branch_scale: float, branch_factor: Callable[[int
     def at_angle(theta: Tensor) -> Tensor:
         _require_small(theta.numel() * depth)
         with mpmath.workdps(DIGITS):
-            return theta.new_tensor([value(angle) for angle in theta.flatten().tolist()]).view(theta.shape)
+            return theta.new_tensor([value(angle) for angle in theta.flatten().tolist()]).view(
+                theta.shape
+            )
 
     eps = torch.finfo(torch.float64).eps
     # An angle between two points is good to a few eps, which the kernel's slope then magnifies.
@@ -64,13 +68,19 @@ def precise_path(w0: Tensor, q: Tensor, n: Tensor, steps: int = 25) -> Tensor:
 def precise_expm1(batch: Tensor) -> Tensor:
     _require_small(batch.numel() * batch.shape[-1])
     with mpmath.workdps(DIGITS):
-        return _rounded([mpmath.expm(mpmath.matrix(a)) - mpmath.eye(len(a)) for a in batch.tolist()], batch)
+        return _rounded(
+            [mpmath.expm(mpmath.matrix(a)) - mpmath.eye(len(a)) for a in batch.tolist()], batch
+        )
 
 
 def _rounded(matrices: list[Any], like: Tensor) -> Tensor:
-    return like.new_tensor([[[float(entry) for entry in row] for row in matrix.tolist()] for matrix in matrices])
+    return like.new_tensor(
+        [[[float(entry) for entry in row] for row in matrix.tolist()] for matrix in matrices]
+    )
 
 
 def _require_small(operations: int) -> None:
     if operations > MAX_OPERATIONS:
-        raise TooLargeToConfirm(f"the case is too large to repeat in {DIGITS} digits; a smaller one would settle it")
+        raise TooLargeToConfirm(
+            f"the case is too large to repeat in {DIGITS} digits; a smaller one would settle it"
+        )

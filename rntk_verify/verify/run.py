@@ -37,9 +37,16 @@ class Run:
         replay: dict[str, Any] | None = None,
         finished: dict[str, Any] | None = None,
     ) -> None:
-        self.options, self.retry, self.replay, self.finished = options, retry or {}, replay or {}, finished or {}
+        self.options, self.retry, self.replay, self.finished = (
+            options,
+            retry or {},
+            replay or {},
+            finished or {},
+        )
         for name in ("data", "kernel", "model"):
-            if getattr(options, name) == "" and not replay:  # An unset shell variable must not check our own objects.
+            if (
+                getattr(options, name) == "" and not replay
+            ):  # An unset shell variable must not check our own objects.
                 raise UsageError(f"--{name} is empty")
         self.subject = with_own_objects(Subject(usable_device(options.device)), options)
         self.budget = options.false_refutations / max(BUDGET_SHARES, len(claims))
@@ -52,7 +59,11 @@ class Run:
         except (OSError, ValueError, MemoryError) as error:
             raise UsageError(f"--data: {error}") from error
         self.sources = {claim: CaseSource(claim, options, self.data) for claim in claims}
-        if self.data is not None and not replay and not any(source.points for source in self.sources.values()):
+        if (
+            self.data is not None
+            and not replay
+            and not any(source.points for source in self.sources.values())
+        ):
             raise UsageError("--data has no effect: none of the selected claims takes points")
 
     def check(self, claim: Claim, control: bool = False) -> Result:
@@ -93,7 +104,13 @@ def check_claim(claim: Claim, *, control: bool = False, **options: Any) -> Resul
 
 
 def usable_device(name: str) -> torch.device:
-    usable = ["cpu"] + ["cuda"] * torch.cuda.is_available() + [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+    usable = (
+        ["cpu"]
+        + ["cuda"] * torch.cuda.is_available()
+        + [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+    )
     if name not in usable:
-        raise UsageError(f"the device {name} is not available; this machine has: {', '.join(usable)}")
+        raise UsageError(
+            f"the device {name} is not available; this machine has: {', '.join(usable)}"
+        )
     return torch.device(name)

@@ -25,7 +25,9 @@ _WEIGHT = {None: 0, Verdict.SUPPORTED: 1, Verdict.INCONCLUSIVE: 2, Verdict.REFUT
 class Search:
     """`budget` is the chance, at most, that sampling noise refutes this claim although it is true."""
 
-    def __init__(self, source: CaseSource, subject: Subject, budget: float, control: bool = False) -> None:
+    def __init__(
+        self, source: CaseSource, subject: Subject, budget: float, control: bool = False
+    ) -> None:
         self.source, self.claim, self.subject = source, source.claim, subject
         self.budget, self.control = budget, control
         self.worst: dict[str, Finding] = {}
@@ -42,7 +44,9 @@ class Search:
         try:
             if known is not None:
                 if not self.source.could_draw(known):
-                    raise ValueError("the stored case does not fit this claim's inputs, or JSON could not hold it")
+                    raise ValueError(
+                        "the stored case does not fit this claim's inputs, or JSON could not hold it"
+                    )
                 self._visit(restored(known))
             if searching and not self.violation:
                 self._search()
@@ -50,7 +54,11 @@ class Search:
         except (Exception, SystemExit) as error:
             details = {"case": stored(self.latest), "traceback": traceback.format_exc()}
             finding = Finding("error", Verdict.ERROR, details=details)
-            outcome = {"verdict": Verdict.ERROR, "reason": f"{type(error).__name__}: {error}", "findings": [finding]}
+            outcome = {
+                "verdict": Verdict.ERROR,
+                "reason": f"{type(error).__name__}: {error}",
+                "findings": [finding],
+            }
         finally:
             STATED_PREMISES.reset(token)
         return Result(
@@ -70,10 +78,14 @@ class Search:
         change = self.claim.change(self.control)
         rng = stream(self.source.options.seed, self.claim.stream, json.dumps(values), fresh)
         supplied = {"subject": change(subject) if change else subject, "rng": rng}
-        returned = call_with(self.claim.body, self.source.arguments(case, subject.device) | supplied)
+        returned = call_with(
+            self.claim.body, self.source.arguments(case, subject.device) | supplied
+        )
         evidence = list(returned) if hasattr(returned, "__iter__") else [returned]
         if not evidence or not all(isinstance(piece, Evidence) for piece in evidence):
-            raise TypeError(f"a claim must return or yield evidence, such as at_most(...); got {evidence!r:.80}")
+            raise TypeError(
+                f"a claim must return or yield evidence, such as at_most(...); got {evidence!r:.80}"
+            )
         # A false refutation needs two independent intervals to miss, so each may miss with the root of its share.
         intervals = (self.source.examples + 1) * max(1, sum(piece.sampled for piece in evidence))
         alpha = math.sqrt(self.budget / intervals)
@@ -121,7 +133,9 @@ class Search:
             return Next.STOP
         try:
             findings = self.evaluate(case)
-        except Exception:  # A case that crashes, or lies outside the premise, is no smaller counterexample.
+        except (
+            Exception
+        ):  # A case that crashes, or lies outside the premise, is no smaller counterexample.
             return 0.0
         if not _violated_exactly(findings):
             return _nearness(findings)
@@ -144,7 +158,9 @@ class Search:
         for found in findings:
             self.counts[found.what] += bool(found.measured)
             rivals = self.worst.get(found.what, found), found
-            self.worst[found.what] = max(rivals, key=lambda f: (_WEIGHT[f.verdict], bool(f.measured), f.severity))
+            self.worst[found.what] = max(
+                rivals, key=lambda f: (_WEIGHT[f.verdict], bool(f.measured), f.severity)
+            )
 
     def _confirm(self, case: Case, findings: list[Finding]) -> dict[str, Any]:
         confirmed, reason = set[str](), ""
@@ -155,20 +171,30 @@ class Search:
                 reason = "a violation vanished in higher precision: the fast code or the rounding allowance is at fault"
             except (TooLargeToConfirm, PremiseUnmet) as obstacle:
                 reason = f"a violation could not be confirmed: {obstacle}"
-            findings = [_doubted(found, reason) if found.what in exact - confirmed else found for found in findings]
+            findings = [
+                _doubted(found, reason) if found.what in exact - confirmed else found
+                for found in findings
+            ]
         if confirmed and (self.subject.own_kernel or self.subject.own_model):
             reason = "beyond rounding; your code has no higher precision to confirm it in"
         elif _refuted(findings):
             reason = "confirmed in higher precision" if confirmed else "confirmed on fresh samples"
         verdict = Verdict.REFUTED if _refuted(findings) else Verdict.INCONCLUSIVE
-        return {"verdict": verdict, "reason": reason, "findings": findings, "counterexample": stored(case)}
+        return {
+            "verdict": verdict,
+            "reason": reason,
+            "findings": findings,
+            "counterexample": stored(case),
+        }
 
     def _conclude(self) -> dict[str, Any]:
         findings = [replace(found, cases=self.counts[what]) for what, found in self.worst.items()]
         doubts = [f"{found.what}: {found.reason}" for found in findings if found.reason]
         if 2 * self.unmet.total() > self.cases:
             premise = self.unmet.most_common(1)[0][0]
-            doubts.insert(0, f"the premise failed in {self.unmet.total()} of {self.cases} cases: {premise}")
+            doubts.insert(
+                0, f"the premise failed in {self.unmet.total()} of {self.cases} cases: {premise}"
+            )
         if not doubts and not any(found.verdict for found in findings):
             doubts = ["the claim only observed; it needs evidence that can fail"]
         verdict = Verdict.INCONCLUSIVE if doubts else Verdict.SUPPORTED

@@ -40,7 +40,9 @@ def parse_value(name: str, text: str, hint: Any, owner: str) -> Any:
     value = _converted(name, text, [kind] if kind else [int, float, str])
     for allowed in notes:
         if isinstance(allowed, Range) and not allowed.least <= value <= allowed.most:
-            raise UsageError(f"--set {name} must be from {allowed.least} to {allowed.most} in {owner}, got {text}")
+            raise UsageError(
+                f"--set {name} must be from {allowed.least} to {allowed.most} in {owner}, got {text}"
+            )
     return value
 
 
@@ -50,4 +52,6 @@ def _converted(name: str, text: str, kinds: list[type]) -> Any:
             value = kind(text)
             if kind is not float or not math.isnan(value):
                 return value
-    raise UsageError(f"--set {name} takes {'an integer' if kinds == [int] else 'a number'}, got {text!r}")
+    raise UsageError(
+        f"--set {name} takes {'an integer' if kinds == [int] else 'a number'}, got {text!r}"
+    )

@@ -26,7 +26,9 @@ def mean_interval(samples: np.ndarray, alpha: float) -> Interval:
     t = float(-special.stdtrit(count - 1, alpha / 2))
     skewness = float((((samples - mean) / deviation) ** 3).mean()) if deviation else 0.0
     error, stretch = deviation / count**0.5, skewness * (2 * t * t + 1) / (6 * count**0.5)
-    return Interval(mean, mean - error * (t - min(stretch, 0)), mean + error * (t + max(stretch, 0)))
+    return Interval(
+        mean, mean - error * (t - min(stretch, 0)), mean + error * (t + max(stretch, 0))
+    )
 
 
 def slope_interval(x: np.ndarray, y: np.ndarray, alpha: float) -> Interval:
@@ -38,5 +40,9 @@ def slope_interval(x: np.ndarray, y: np.ndarray, alpha: float) -> Interval:
 def frequency_interval(successes: int, trials: int, alpha: float) -> Interval:
     """Clopper and Pearson's exact interval."""
     low = special.betaincinv(successes, trials - successes + 1, alpha / 2) if successes else 0.0
-    high = special.betaincinv(successes + 1, trials - successes, 1 - alpha / 2) if successes < trials else 1.0
+    high = (
+        special.betaincinv(successes + 1, trials - successes, 1 - alpha / 2)
+        if successes < trials
+        else 1.0
+    )
     return Interval(successes / trials, float(low), float(high))

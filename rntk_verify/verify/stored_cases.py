@@ -35,7 +35,9 @@ def restored(value: Any) -> Any:
     """The inverse of `stored`, except that tuples come back as lists."""
     match value:
         case {"tensor": entries, "shape": shape, "dtype": str(dtype)} if dtype.startswith("torch."):
-            return torch.tensor(entries, dtype=getattr(torch, dtype.removeprefix("torch."))).view(shape)
+            return torch.tensor(entries, dtype=getattr(torch, dtype.removeprefix("torch."))).view(
+                shape
+            )
         case {"tensor": entries, "shape": shape, "dtype": dtype}:
             return np.array(entries, dtype=dtype).reshape(shape)
         case {"rows": rows, **others} if not others:

@@ -12,8 +12,8 @@ import torch
 from hypothesis import strategies as st
 from torch import Tensor
 
-from rntk_verify.data.sphere import directions
-from rntk_verify.flows.manifolds import orthonormal, symmetric_part
+from rntk_verify.numerics.matrices import orthonormal, symmetric_part
+from rntk_verify.numerics.sphere import directions
 from rntk_verify.seeds import stream
 from rntk_verify.verify.cases import Points, by_profile
 from rntk_verify.verify.settings import Range
@@ -56,7 +56,12 @@ def generators() -> st.SearchStrategy[np.random.Generator]:
 def angle_pairs(draw: st.DrawFn) -> Tensor:
     """Two angles in [0, π], at any distance from each other, and often at or near a cusp."""
     anywhere = st.integers(0, 1000).map(lambda step: step * math.pi / 1000)
-    first = draw(anywhere | st.sampled_from([0.0, math.pi]) | scales(1e-12, 1) | scales(1e-12, 1).map(math.pi.__sub__))
+    first = draw(
+        anywhere
+        | st.sampled_from([0.0, math.pi])
+        | scales(1e-12, 1)
+        | scales(1e-12, 1).map(math.pi.__sub__)
+    )
     step = draw(scales(1e-12, 3)) * draw(st.sampled_from([1, -1]))
     second = first + step if 0 <= first + step <= math.pi else first - step
     return torch.tensor([first, second], dtype=torch.float64).clamp(0, math.pi)
@@ -86,7 +91,9 @@ def points(
     data_examples: int | None = None,
 ) -> Points:
     """An input for `cases`, after `dim`: `point_sets`, or under `--data` a subsample of the user's points."""
-    return Points(lambda dim: point_sets(dim, min_size, max_size), data_rows or max_size, data_examples)
+    return Points(
+        lambda dim: point_sets(dim, min_size, max_size), data_rows or max_size, data_examples
+    )
 
 
 @st.composite
@@ -97,17 +104,28 @@ def orthogonal_matrices(draw: st.DrawFn, rows: int, columns: int | None = None) 
     if kind == "generic":
         return orthonormal(torch.from_numpy(rng.standard_normal(shape)))
     identity = np.eye(*shape)
-    return torch.from_numpy(identity if kind == "identity" else rng.permutation(identity) * rng.choice([-1, 1], shape))
+    return torch.from_numpy(
+        identity if kind == "identity" else rng.permutation(identity) * rng.choice([-1, 1], shape)
+    )
 
 
 @st.composite
 def symmetric_matrices(draw: st.DrawFn, size: int, max_norm: float = 10) -> Tensor:
     """Of spectral norm 0, or 0.01 to `max_norm`, with a spectrum that is generic, ±1 or of rank one."""
-    spectra = {"generic": draw(generators()).uniform(-1, 1, size), "signs": (-1.0) ** np.arange(size)}
+    spectra = {
+        "generic": draw(generators()).uniform(-1, 1, size),
+        "signs": (-1.0) ** np.arange(size),
+    }
     spectra |= {"rank one": np.eye(size)[0], "zero": np.zeros(size)}
-    spectrum = torch.from_numpy(spectra[draw(st.sampled_from(["zero", "generic", "signs", "generic", "rank one"]))])
+    spectrum = torch.from_numpy(
+        spectra[draw(st.sampled_from(["zero", "generic", "signs", "generic", "rank one"]))]
+    )
     basis = draw(orthogonal_matrices(size))
-    matrix = basis * (spectrum / spectrum.abs().max().clamp(min=1e-300) * draw(scales(0.01, max_norm))) @ basis.T
+    matrix = (
+        basis
+        * (spectrum / spectrum.abs().max().clamp(min=1e-300) * draw(scales(0.01, max_norm)))
+        @ basis.T
+    )
     return symmetric_part(matrix)
 
 

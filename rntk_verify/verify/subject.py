@@ -8,23 +8,25 @@ import torch
 from torch import Tensor
 
 from rntk_verify.data.targets import corrupt_labels
-from rntk_verify.flows.bounds import objective_lipschitz, policy_lipschitz
-from rntk_verify.flows.evolution import Generation, Gradient, ascend, es_gradient
-from rntk_verify.flows.exponential import skew_expm1
 from rntk_verify.flows.kernel_flow import KernelFlow
 from rntk_verify.flows.network_flow import NetworkFlow
-from rntk_verify.flows.orthogonal import isospectral_path
 from rntk_verify.kernels.base import Kernel
 from rntk_verify.kernels.residual_ntk import ResidualNTK
-from rntk_verify.kernels.sampler import sample_tangent_kernel
 from rntk_verify.kernels.spectrum import multiplicity
-from rntk_verify.networks.policy import Activation
 from rntk_verify.networks.residual import ResidualNetwork
+from rntk_verify.networks.sampler import sample_tangent_kernel
+from rntk_verify.numerics.exponential import skew_expm1
+from rntk_verify.odetoode.bounds import objective_lipschitz, policy_lipschitz
+from rntk_verify.odetoode.evolution import Generation, Gradient, ascend, es_gradient
+from rntk_verify.odetoode.orthogonal import isospectral_path
+from rntk_verify.odetoode.policy import Activation
 from rntk_verify.precision import working_dtype
 from rntk_verify.verify.precise import precise_expm1, precise_kernel, precise_path
 
 
-def _draw(depth: int, branch_scale: float, x: Tensor, width: int, seed: int, **options: Any) -> Tensor:
+def _draw(
+    depth: int, branch_scale: float, x: Tensor, width: int, seed: int, **options: Any
+) -> Tensor:
     return sample_tangent_kernel(ResidualNTK(depth, branch_scale), x, width, seed, **options)
 
 
@@ -34,7 +36,9 @@ class Subject:
 
     device: torch.device
     single: torch.dtype = torch.float32  # for claims that search in single precision
-    own_kernel: bool = False  # With the user's, the depth and branch scale mean nothing, nor do our constants.
+    own_kernel: bool = (
+        False  # With the user's, the depth and branch scale mean nothing, nor do our constants.
+    )
     own_model: bool = False
     kernel: Callable[[int, float], Kernel] = ResidualNTK
     network: Callable[..., ResidualNetwork] = ResidualNetwork

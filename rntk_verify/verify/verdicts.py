@@ -51,7 +51,10 @@ class Result:
     @property
     def headline(self) -> Finding | None:
         """The first finding that has the claim's own verdict."""
-        return next((found for found in self.findings if found.verdict == self.verdict and found.measured), None)
+        return next(
+            (found for found in self.findings if found.verdict == self.verdict and found.measured),
+            None,
+        )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Result":

@@ -55,7 +55,11 @@ def test_cifar_layout(tmp_path):
     (tmp_path / "data_batch_2.bin").write_bytes(2 * record)
     (tmp_path / "test_batch.bin").write_bytes(record)
     images, labels = rv.read_cifar(tmp_path)
-    assert labels.tolist() == [7, 7] and images[1, :, 5, 9].tolist() == [10, 20, 9] and images.dtype == torch.uint8
+    assert (
+        labels.tolist() == [7, 7]
+        and images[1, :, 5, 9].tolist() == [10, 20, 9]
+        and images.dtype == torch.uint8
+    )
     assert rv.read_dataset(tmp_path).points.shape == (3, 3072)
     for content, message in ((record[:-1], "cut short"), (bytes([10]) + record[1:], "label 10")):
         (tmp_path / "test_batch.bin").write_bytes(content)

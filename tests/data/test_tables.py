@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import rntk_verify as rv
@@ -12,9 +13,9 @@ def with_column(values, first=False):
     return "".join(f"{value},{line}\n" if first else f"{line},{value}\n" for line, value in pairs)
 
 
-def read(text, tmp_path, encoding="utf-8"):
+def read(text, tmp_path, encoding="utf-8", **options):
     (path := tmp_path / "points.csv").write_bytes(text.encode(encoding))
-    return rv.read_dataset(path)
+    return rv.read_dataset(path, **options)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,9 @@ def test_files_as_people_save_them_give_the_clean_points(text, tmp_path):
     assert found.points.tolist() == POINTS and found.labels is None
 
 
-@pytest.mark.parametrize(("header", "column"), [("a,b,c,Label", ["dog", "cat", "Dog"]), ("x1,x2,x3,y", [1, 0, 1])])
+@pytest.mark.parametrize(
+    ("header", "column"), [("a,b,c,Label", ["dog", "cat", "Dog"]), ("x1,x2,x3,y", [1, 0, 1])]
+)
 def test_labels_are_kept_apart(header, column, tmp_path):
     found = read(f"{header}\n{with_column(column)}", tmp_path)
     assert found.points.tolist() == POINTS and found.labels.tolist() == [1, 0, 1]
@@ -56,7 +59,7 @@ def test_labels_are_kept_apart(header, column, tmp_path):
     [
         ("", "empty"),
         ("a,b,c\n", "two or more rows"),
-        (CLEAN + "1,2\n", "line 4 has 2 fields"),
+        (CLEAN + "1,2\n", "line 4 has '' in column 3"),
         (CLEAN.replace("-1.25", "n/a"), "line 1 has 'n/a'"),
         (CLEAN.replace("\n2,", "\n#DIV/0!,"), "line 2 has '#DIV/0!'"),
         (CLEAN.replace("0.125", ""), "line 2 has ''"),
@@ -96,3 +99,97 @@ def test_npz(tmp_path):
         np.savez(path, **arrays)
         with pytest.raises(ValueError, match=message):
             rv.read_dataset(path)
+
+
+X = np.random.default_rng(0).random((30, 3)).round(4)
+CLASSES = np.arange(30) % 3
+SPECIES = np.array(["setosa", "versicolor", "virginica"])[CLASSES]
+DATES = pd.date_range("2024-01-20", periods=30)
+
+
+def frame(names="abc", first=None, **last):
+    return pd.DataFrame((first or {}) | dict(zip(names, X.T, strict=True)) | last)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        frame(first={"id": range(100, 130)}, label=CLASSES),
+        frame(sample_id=np.arange(30) * 7 % 31, target=CLASSES),
+        frame(first={"PassengerId": range(30), "when": DATES}, species=SPECIES),
+        frame(first={"day": DATES.strftime("%d.%m.%Y")}, date=DATES.strftime("%Y%m%d"), y=CLASSES),
+        frame(names=range(3), label=CLASSES),
+        frame(names=[400, 450, 500], label=SPECIES),
+        frame(names=["valid", "refractive_index", "grid"], kind=SPECIES),
+    ],
+    ids=lambda table: " ".join(map(str, table.columns)),
+)
+@pytest.mark.parametrize("index", [True, False])
+def test_ids_dates_and_classes_are_no_coordinates(table, index, tmp_path):
+    for found in read(table.to_csv(index=index), tmp_path), rv.read_dataset(table):
+        assert found.points.tolist() == X.tolist() and found.labels.tolist() == CLASSES.tolist()
+        assert found.columns["labels"] == [table.columns[-1]]
+
+
+def test_iris_as_published(tmp_path):
+    frame(species=SPECIES).to_csv(tmp_path / "iris.data", header=False, index=False)
+    found = rv.read_dataset(tmp_path / "iris.data")
+    assert found.points.tolist() == X.tolist() and found.columns["labels"] == ["column 4"]
+
+
+@pytest.mark.parametrize(
+    ("table", "header", "message", "options"),
+    [
+        (frame(first={"c0": CLASSES + 1}), False, "--label 1", {"label": 1}),
+        (frame(c4=CLASSES * 1.0), False, "--label 4", {"label": -1}),
+        (frame(quality=CLASSES), True, "--label 'quality'", {"label": "Quality"}),
+        (frame(number=np.arange(30) * 2), True, "--ignore 'number'", {"ignore": "number"}),
+        (frame(day=20240101 + CLASSES), True, "dates", {"ignore": ["day"]}),
+        (frame(p=SPECIES, q=SPECIES), True, "p or q", {"label": "p", "ignore": ["q"]}),
+        (frame(share=[f"{c}%" for c in CLASSES]), True, "no number", {"ignore": 4}),
+        (frame(names=[400, 450, 500]), True, "--header", {"header": True}),
+        (frame(names=[0.4, 0.5, 0.6]), True, "--header", {"header": True}),
+        (frame(names=[311, 57, 208]), True, "--header", {"header": True}),
+    ],
+)
+def test_a_refusal_names_the_option_that_settles_it(table, header, message, options, tmp_path):
+    text = table.to_csv(header=header, index=False)
+    with pytest.raises(ValueError, match=message):
+        read(text, tmp_path)
+    assert read(text, tmp_path, **options).points.tolist() == X.tolist()
+
+
+def test_wine_has_other_whole_columns_beside_its_class(tmp_path):
+    wine = frame(first={"class": CLASSES + 1}, magnesium=np.arange(30) * 11 % 37 + 70)
+    text = wine.assign(proline=wine.magnesium * 9).to_csv(header=False, index=False)
+    with pytest.raises(ValueError, match="--label 1"):
+        read(text, tmp_path)
+    assert read(text, tmp_path, label=1).points.shape == (30, 5)
+    assert read(text, tmp_path, keep=1).points.shape == (30, 6)
+
+
+def test_a_first_row_of_numbers_can_be_declared_a_point(tmp_path):
+    assert (
+        len(read(frame(names=[1, 2, 3]).to_csv(index=False), tmp_path, header=False).points) == 31
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label": "d"}, "no column 'd'.* a, b, c"),
+        ({"label": 0}, "from 1"),
+        ({"label": 1, "ignore": "a"}, "two roles"),
+    ],
+)
+def test_wrong_columns_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        rv.read_dataset(frame(), **options)
+
+
+def test_columns_of_arrays(tmp_path):
+    np.save(tmp_path / "x.npy", np.c_[CLASSES, X])
+    np.savez(tmp_path / "x.npz", x=X, digit=CLASSES)
+    for name, label in ("x.npy", 1), ("x.npz", "digit"):
+        found = rv.read_dataset(tmp_path / name, label=label)
+        assert found.points.tolist() == X.tolist() and found.labels.tolist() == CLASSES.tolist()

@@ -8,7 +8,10 @@ def test_target_has_the_norm_that_its_interpolants_tend_to():
     kernel = rv.ResidualNTK()
     target, x = rv.rkhs_target(kernel, 3, norm=3, seed=2), rv.separated_points(1500, 3)
     values = target(x)
-    assert target.norm == pytest.approx(3) and 2.9 < (values @ torch.linalg.solve(kernel(x), values)).sqrt() < 3
+    assert (
+        target.norm == pytest.approx(3)
+        and 2.9 < (values @ torch.linalg.solve(kernel(x), values)).sqrt() < 3
+    )
 
 
 def test_noise_has_its_size():
@@ -23,7 +26,9 @@ def test_labels_are_the_papers_formula():
 def test_corruption_has_its_rate_and_is_nested():
     labels = torch.zeros(40_000, dtype=torch.long)
     none, some, more = (rv.corrupt_labels(labels, p) for p in (0, 0.2, 0.6))
-    assert not none.any() and (more != 0).double().mean().item() == pytest.approx(0.6 * 7 / 8, abs=0.01)
+    assert not none.any() and (more != 0).double().mean().item() == pytest.approx(
+        0.6 * 7 / 8, abs=0.01
+    )
     assert torch.equal(more[some != 0], some[some != 0])
     for bad in (([8], 0.1), ([0.5], 0.1), ([0], 1.5)):
         with pytest.raises(ValueError):

@@ -36,8 +36,14 @@ def test_cells_are_pure_and_the_figure_is_drawn(name, cifar, tmp_path):
 
 
 def test_a_run_that_never_fits_is_censored():
-    curve = [Checkpoint(1, 0.9, 0.5, 0.3), Checkpoint(2, 0.5, 0.2, 0.7), Checkpoint(4, 0.3, 0.1, 0.6)]
-    censored, whole = (summarised(points, 0)[0] for points in (curve, [*curve, Checkpoint(8, 0.01, 0, 0.5)]))
+    curve = [
+        Checkpoint(1, 0.9, 0.5, 0.3),
+        Checkpoint(2, 0.5, 0.2, 0.7),
+        Checkpoint(4, 0.3, 0.1, 0.6),
+    ]
+    censored, whole = (
+        summarised(points, 0)[0] for points in (curve, [*curve, Checkpoint(8, 0.01, 0, 0.5)])
+    )
     keys = "t_opt", "t_label", "t_loss", "time_gap", "accuracy_gap", "censored"
     assert [censored[key] for key in keys] == [2, None, None, None, None, True]
     assert [whole[key] for key in keys] == [2, 8, 8, 6, pytest.approx(0.2), False]
@@ -45,16 +51,28 @@ def test_a_run_that_never_fits_is_censored():
 
 @pytest.mark.parametrize("model", label_noise.MODELS)
 def test_clean_octants_are_learnt(model):
-    sizes = {"count": 60, "tests": 300, "width": 48, "depth": 2, "branch_scale": 0.5, "max_steps": 600}
-    last = label_noise.run(model=model, corruption=0, rate=0.1, label_error=0, seed=0, device="cpu", **sizes)[-1]
+    sizes = {
+        "count": 60,
+        "tests": 300,
+        "width": 48,
+        "depth": 2,
+        "branch_scale": 0.5,
+        "max_steps": 600,
+    }
+    last = label_noise.run(
+        model=model, corruption=0, rate=0.1, label_error=0, seed=0, device="cpu", **sizes
+    )[-1]
     assert not last["censored"] and last["test_accuracy"] > 0.75
 
 
 def test_only_unconstrained_gradients_leave_the_bounds():
     orthogonal, free = (
-        gradient_norms.gradient_ratios(gain=g, hidden=8, steps=32, seed=0, device="cpu") for g in (0, 4)
+        gradient_norms.gradient_ratios(gain=g, hidden=8, steps=32, seed=0, device="cpu")
+        for g in (0, 4)
     )
-    assert max(row["log10_largest"] for row in orthogonal) < np.log10(np.e) < free[0]["log10_largest"]
+    assert (
+        max(row["log10_largest"] for row in orthogonal) < np.log10(np.e) < free[0]["log10_largest"]
+    )
 
 
 def test_convolutional_network_has_the_papers_layers():

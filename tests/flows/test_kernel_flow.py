@@ -86,15 +86,21 @@ def test_singular_matrix_of_any_callable():
     x, y, x_new = randn(200, 4), randn(200, seed=1), randn(5, 4, seed=2)
     for t in (3, math.inf):
         flow = rv.KernelFlow(linear, x, y)
-        torch.testing.assert_close(flow.predict(x_new, t), by_expm(lambda a, b: a @ b.T, x, y, x_new, t))
+        torch.testing.assert_close(
+            flow.predict(x_new, t), by_expm(lambda a, b: a @ b.T, x, y, x_new, t)
+        )
         assert flow.rank == 4
     single = rv.KernelFlow(linear, x.float(), y)
-    torch.testing.assert_close(single.predict(x_new.float(), math.inf), flow.predict(x_new, math.inf).float())
+    torch.testing.assert_close(
+        single.predict(x_new.float(), math.inf), flow.predict(x_new, math.inf).float()
+    )
 
 
 def test_float32_points_still_interpolate():
     x, y, _ = problem(1000)
-    torch.testing.assert_close(rv.KernelFlow(KERNEL, x.float(), y).predict(x.float(), math.inf), y.float())
+    torch.testing.assert_close(
+        rv.KernelFlow(KERNEL, x.float(), y).predict(x.float(), math.inf), y.float()
+    )
 
 
 @pytest.mark.parametrize("count", [3, 140])
@@ -104,14 +110,18 @@ def test_shapes_are_kept(count, outputs):
     flow = rv.KernelFlow(KERNEL, x.numpy(), y.numpy())
     assert flow.predict(x_new, 1).shape == (13, *outputs) and flow.coefficients(1).shape == y.shape
     assert flow.predict(x_new[:3], [1, 2, 3]).shape == (3, 3, *outputs)
-    assert flow.predict(x_new[:0], [1]).shape == (1, 0, *outputs) and flow.predict(x_new, []).shape == (0, 13, *outputs)
+    assert flow.predict(x_new[:0], [1]).shape == (1, 0, *outputs) and flow.predict(
+        x_new, []
+    ).shape == (0, 13, *outputs)
 
 
 def test_zero_repeated_and_tiny_label_columns():
     x, y, x_new = problem(300)
     scales = torch.tensor([0, 1, 1, 1e-30], dtype=torch.float64)
     values = rv.KernelFlow(KERNEL, x, y[:, None] * scales).predict(x_new, 50)
-    torch.testing.assert_close(values, by_expm(KERNEL, x, y, x_new, 50)[:, None] * scales, rtol=1e-8, atol=0)
+    torch.testing.assert_close(
+        values, by_expm(KERNEL, x, y, x_new, 50)[:, None] * scales, rtol=1e-8, atol=0
+    )
     assert not rv.KernelFlow(KERNEL, x, 0 * y).predict(x_new, 50).any()
 
 
@@ -124,12 +134,38 @@ def test_zero_repeated_and_tiny_label_columns():
         (lambda x, y: rv.KernelFlow(KERNEL, 2 * x, y), ValueError, "project_to_sphere"),
         (lambda x, y: rv.KernelFlow(KERNEL, x, y).predict(x, -1), ValueError, "t must be"),
         (lambda x, y: rv.KernelFlow(KERNEL, x, y).predict(x, math.nan), ValueError, "t must be"),
-        (lambda x, y: rv.KernelFlow(KERNEL, x, y, solver="cholesky").predict(x, 1), ValueError, "only t = ∞"),
-        (lambda x, y: rv.KernelFlow(KERNEL, x, y, memory=1e5).predict(x, math.inf), MemoryError, "GB"),
-        (lambda x, y: rv.KernelFlow(lambda a, b: 1 - (a @ b.T) ** 2, x, y).predict(x, 1), ValueError, "semidefinite"),
-        (lambda x, y: rv.KernelFlow(lambda a, b: a @ b.T + a[:, :1], x, y).predict(x, 1), ValueError, "symmetric"),
-        (lambda x, y: rv.KernelFlow(lambda a, b: (a @ b.T).log(), x, y).predict(x, 1), ValueError, "finite"),
-        (lambda x, y: rv.KernelFlow(KERNEL, x.repeat(5000, 1), y.repeat(5000)).predict(x, math.inf), MemoryError, "GB"),
+        (
+            lambda x, y: rv.KernelFlow(KERNEL, x, y, solver="cholesky").predict(x, 1),
+            ValueError,
+            "only t = ∞",
+        ),
+        (
+            lambda x, y: rv.KernelFlow(KERNEL, x, y, memory=1e5).predict(x, math.inf),
+            MemoryError,
+            "GB",
+        ),
+        (
+            lambda x, y: rv.KernelFlow(lambda a, b: 1 - (a @ b.T) ** 2, x, y).predict(x, 1),
+            ValueError,
+            "semidefinite",
+        ),
+        (
+            lambda x, y: rv.KernelFlow(lambda a, b: a @ b.T + a[:, :1], x, y).predict(x, 1),
+            ValueError,
+            "symmetric",
+        ),
+        (
+            lambda x, y: rv.KernelFlow(lambda a, b: (a @ b.T).log(), x, y).predict(x, 1),
+            ValueError,
+            "finite",
+        ),
+        (
+            lambda x, y: rv.KernelFlow(KERNEL, x.repeat(5000, 1), y.repeat(5000)).predict(
+                x, math.inf
+            ),
+            MemoryError,
+            "GB",
+        ),
     ],
 )
 def test_bad_input_names_its_cause(call, error, message):
@@ -146,7 +182,9 @@ before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 rv.KernelFlow(kernel, x, x[:, 0], memory=1e8).predict(x, 200)
 print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024)
 """
-    assert float(subprocess.check_output([sys.executable, "-c", script])) < 1e8  # K itself takes 5e8
+    assert (
+        float(subprocess.check_output([sys.executable, "-c", script])) < 1e8
+    )  # K itself takes 5e8
 
 
 def test_held_out_stopping_is_near_the_best_time():

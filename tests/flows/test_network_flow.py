@@ -23,7 +23,9 @@ def descend(net, x, y, t, steps):
 
 @pytest.mark.parametrize(("mirrored", "outputs"), [(True, ()), (False, ()), (True, (2,))])
 def test_flow_is_the_limit_of_small_step_descent(mirrored, outputs):
-    net = rv.ResidualNetwork(3, 48, 2, mirrored=mirrored, outputs=(*outputs, None)[0], dtype=torch.float64)
+    net = rv.ResidualNetwork(
+        3, 48, 2, mirrored=mirrored, outputs=(*outputs, None)[0], dtype=torch.float64
+    )
     y, before = 2.5 * randn(6, *outputs), copy.deepcopy(net.state_dict())
     trained = descend(net, X, y, 60, steps=3000)
     expected = trained(X_NEW).detach()
@@ -37,7 +39,9 @@ def test_flow_is_the_limit_of_small_step_descent(mirrored, outputs):
     linearised = rv.FlowState(flow, 0, flow.start).after(60).network(X_NEW)
     assert error(linearised) > 0.03  # so the kernel's change matters here
     moved = [torch.dist(a, b) for a, b in zip(trained.parameters(), net.parameters(), strict=True)]
-    torch.testing.assert_close(flow.state(60).movement, torch.stack(moved).detach(), rtol=0.03, atol=0)
+    torch.testing.assert_close(
+        flow.state(60).movement, torch.stack(moved).detach(), rtol=0.03, atol=0
+    )
     torch.testing.assert_close(net.state_dict(), before, rtol=0, atol=0)
 
 
@@ -45,11 +49,15 @@ def test_states_describe_their_network():
     net, y = rv.ResidualNetwork(3, 64, 2), 0.3 * randn(6)
     states = list(rv.NetworkFlow(net, X, y).steps())
     times = [state.time for state in states]
-    assert times == sorted(set(times)) and (times[0], times[-1]) == (0, math.inf) and len(times) < 200
+    assert (
+        times == sorted(set(times)) and (times[0], times[-1]) == (0, math.inf) and len(times) < 200
+    )
     for state in states[0], states[5]:
         torch.testing.assert_close(state.kernel, state.network.tangent_kernel(X))
         torch.testing.assert_close(state.residual, state.network(X) - y)
-        assert state.smallest_eigenvalue == pytest.approx(torch.linalg.eigvalsh(state.kernel)[0].item())
+        assert state.smallest_eigenvalue == pytest.approx(
+            torch.linalg.eigvalsh(state.kernel)[0].item()
+        )
     assert states[-1].residual.abs().max() < 1e-13 and not states[0].movement.any()
 
 
@@ -87,7 +95,9 @@ class Plain(torch.nn.Module):
 
 def test_dense_and_factorised_jacobians_give_one_flow():
     net, y = rv.ResidualNetwork(3, 24, 2, dtype=torch.float64), randn(6)
-    dense, factorised = (rv.NetworkFlow(module, X, y).predict(X_NEW, [3, 60]) for module in (Plain(net), net))
+    dense, factorised = (
+        rv.NetworkFlow(module, X, y).predict(X_NEW, [3, 60]) for module in (Plain(net), net)
+    )
     torch.testing.assert_close(dense, factorised, rtol=0, atol=1e-9)
 
 
@@ -95,7 +105,12 @@ def test_dense_and_factorised_jacobians_give_one_flow():
 def test_any_module_follows_descent_and_keeps_its_frozen_weights(dtype):
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        layers = torch.nn.Linear(3, 32), torch.nn.Tanh(), torch.nn.Linear(32, 1), torch.nn.Flatten(0)
+        layers = (
+            torch.nn.Linear(3, 32),
+            torch.nn.Tanh(),
+            torch.nn.Linear(32, 1),
+            torch.nn.Flatten(0),
+        )
     net, y = torch.nn.Sequential(*layers).double(), randn(6)
     net[0].bias.requires_grad_(False)
     expected = descend(net, X, y, 30, steps=3000)(X_NEW).detach()

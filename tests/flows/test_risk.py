@@ -18,19 +18,28 @@ def problem(count, dim, noise, seed=0):
 def test_exact_risk_matches_monte_carlo(count, dim):
     flow, target = problem(count, dim, 0.5)
     sampled = rv.sampled_risk(lambda x: flow.predict(x, TIMES), target, dim, samples=30_000)
-    assert ((rv.excess_risk(flow, target, TIMES).realised - sampled.value).abs() < 4 * sampled.standard_error).all()
+    assert (
+        (rv.excess_risk(flow, target, TIMES).realised - sampled.value).abs()
+        < 4 * sampled.standard_error
+    ).all()
 
 
 def test_bias_and_variance_are_the_mean_over_the_noise():
-    realised = torch.stack([rv.excess_risk(*problem(40, 3, 0.5, seed), TIMES).realised for seed in range(400)])
+    realised = torch.stack(
+        [rv.excess_risk(*problem(40, 3, 0.5, seed), TIMES).realised for seed in range(400)]
+    )
     risk = rv.excess_risk(*problem(40, 3, 0), TIMES, noise=0.5)
-    assert ((realised.mean(dim=0) - risk.expected).abs() <= 4 * realised.std(dim=0) / 20 + 1e-12).all()
+    assert (
+        (realised.mean(dim=0) - risk.expected).abs() <= 4 * realised.std(dim=0) / 20 + 1e-12
+    ).all()
     torch.testing.assert_close(risk.bias, risk.realised)
     assert risk.variance[0] == 0
 
 
 def test_interpolation_on_the_circle_has_the_variance_of_straight_lines():
-    assert rv.excess_risk(*problem(1024, 2, 0), math.inf, noise=1).variance == pytest.approx(2 / 3, abs=0.005)
+    assert rv.excess_risk(*problem(1024, 2, 0), math.inf, noise=1).variance == pytest.approx(
+        2 / 3, abs=0.005
+    )
 
 
 def test_risk_that_rounding_would_swamp_is_refused():
@@ -42,11 +51,18 @@ def test_risk_that_rounding_would_swamp_is_refused():
 
 def test_worst_case_risk_is_the_largest_risk():
     flow, _ = problem(30, 3, 0)
-    assert rv.worst_case_risk(flow, 0) == pytest.approx(rv.mercer_spectrum(KERNEL, 3).eigenvalues[0].item())
+    assert rv.worst_case_risk(flow, 0) == pytest.approx(
+        rv.mercer_spectrum(KERNEL, 3).eigenvalues[0].item()
+    )
     # The same supremum over a dense set of kernel sections, with the L² norm by quadrature.
-    centres, nodes = torch.cat([flow.x, rv.separated_points(900, 3)]), rv.separated_points(8000, 3, seed=1)
+    centres, nodes = (
+        torch.cat([flow.x, rv.separated_points(900, 3)]),
+        rv.separated_points(8000, 3, seed=1),
+    )
     whiten = torch.linalg.inv(torch.linalg.cholesky(KERNEL(centres))).T
-    errors = rv.KernelFlow(KERNEL, flow.x, KERNEL(flow.x, centres)).predict(nodes, 40) - KERNEL(nodes, centres)
+    errors = rv.KernelFlow(KERNEL, flow.x, KERNEL(flow.x, centres)).predict(nodes, 40) - KERNEL(
+        nodes, centres
+    )
     expected = torch.linalg.matrix_norm(errors @ whiten, 2) ** 2 / len(nodes)
     assert rv.worst_case_risk(flow, 40) == pytest.approx(expected.item(), rel=0.01)
 
@@ -55,7 +71,9 @@ def test_worst_case_risk_is_the_largest_risk():
 def test_harmonics_are_orthonormal(dim):
     x = rv.sample_sphere(200_000, dim, seed=4)
     basis = torch.cat([harmonics(x, k) for k in range(3)], dim=1)
-    torch.testing.assert_close(basis.T @ basis / len(x), torch.eye(basis.shape[1]).double(), rtol=0, atol=0.02)
+    torch.testing.assert_close(
+        basis.T @ basis / len(x), torch.eye(basis.shape[1]).double(), rtol=0, atol=0.02
+    )
 
 
 def test_mismatches_are_named():

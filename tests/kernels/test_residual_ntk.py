@@ -10,12 +10,21 @@ import torch
 import rntk_verify as rv
 from rntk_verify.kernels import gram_device
 from rntk_verify.kernels.profile import fit_profile
-from rntk_verify.kernels.series import clenshaw_sum, fit_series
+from rntk_verify.numerics.series import clenshaw_sum, fit_series
 
 from .. import oracles
 
 ACCURACY = {torch.float64: 1e-12, torch.float32: 1e-5}
-ARCHITECTURES = [(1, 0.5), (2, 0.9), (5, 0.5), (5, 1e-4), (32, 0.5), (128, 1 / 128), (128, 1.0), (7, 30.0)]
+ARCHITECTURES = [
+    (1, 0.5),
+    (2, 0.9),
+    (5, 0.5),
+    (5, 1e-4),
+    (32, 0.5),
+    (128, 1 / 128),
+    (128, 1.0),
+    (7, 30.0),
+]
 ANGLES = [0, 1e-13, 1e-9, 1e-7, 1e-5, 3e-4, 1e-3, 4e-3, 0.01, 0.03, 0.07, 0.15, 0.3, 0.8, 1.5]
 dtypes = pytest.mark.parametrize("dtype", ACCURACY, ids=str)
 
@@ -33,7 +42,9 @@ def clusters(count, dim, radii, seed=0):
     centres = rv.sample_sphere(len(radii), dim, seed=99)
     which = torch.arange(count) % len(radii)
     signs = (-1.0) ** (torch.arange(count) // 7)[:, None]
-    noise = torch.tensor(radii, dtype=torch.float64)[which, None] * rv.sample_sphere(count, dim, seed=seed)
+    noise = torch.tensor(radii, dtype=torch.float64)[which, None] * rv.sample_sphere(
+        count, dim, seed=seed
+    )
     return rv.project_to_sphere(centres[which] + noise) * signs
 
 
@@ -46,11 +57,17 @@ def by_angles(kernel, x, y):
 @pytest.mark.parametrize("dim", [3, 50])
 def test_pairs_match_mpmath(depth, a, dim, dtype):
     x, y = (rows.to(dtype) for rows in fan(dim))
-    expected = torch.tensor([oracles.ntk_of_pair(x[0], row, depth, a) for row in y], dtype=torch.float64)
+    expected = torch.tensor(
+        [oracles.ntk_of_pair(x[0], row, depth, a) for row in y], dtype=torch.float64
+    )
     # Among generic points the pairs near a cusp are taken one by one, and alone they are taken as a cluster.
     padded = torch.cat([y, rv.sample_sphere(600, dim).to(dtype)])
     kernel = rv.ResidualNTK(depth, a)
-    for values in (kernel(x, y)[0], kernel(x, padded)[0, : len(y)], kernel(torch.cat([x, y]))[0, 1:]):
+    for values in (
+        kernel(x, y)[0],
+        kernel(x, padded)[0, : len(y)],
+        kernel(torch.cat([x, y]))[0, 1:],
+    ):
         assert values.dtype == dtype
         assert (values - expected).abs().max() <= ACCURACY[dtype]
 
@@ -69,15 +86,22 @@ def test_long_rows_keep_the_accuracy(dim, constant, dtype, matmul_precision):
 def test_stated_error_holds_at_any_angle(depth, a):
     kernel = rv.ResidualNTK(depth, a)
     angles = ANGLES + [math.pi - angle for angle in ANGLES]
-    expected = torch.tensor([oracles.ntk_of_angle(angle, depth, a) for angle in angles], dtype=torch.float64)
+    expected = torch.tensor(
+        [oracles.ntk_of_angle(angle, depth, a) for angle in angles], dtype=torch.float64
+    )
     assert (kernel.at_angle(angles) - expected).abs().max() <= kernel.error
 
 
 def test_profile_matches_mpmath_and_keeps_the_shape():
     u = torch.tensor([[-1, -1 + 1e-15, -0.3], [0.0, 1 - 1e-12, 1]], dtype=torch.float64)
     with mpmath.workdps(50):
-        expected = [[float(oracles.ntk_at(mpmath.mpf(entry), 5, 0.5)) for entry in row] for row in u.tolist()]
-    torch.testing.assert_close(rv.ResidualNTK().profile(u), u.new_tensor(expected), rtol=0, atol=1e-13)
+        expected = [
+            [float(oracles.ntk_at(mpmath.mpf(entry), 5, 0.5)) for entry in row]
+            for row in u.tolist()
+        ]
+    torch.testing.assert_close(
+        rv.ResidualNTK().profile(u), u.new_tensor(expected), rtol=0, atol=1e-13
+    )
     assert rv.ResidualNTK().profile(1).shape == ()
 
 
@@ -89,7 +113,9 @@ def test_depth_2000_is_accurate_in_float32():
 
 @dtypes
 @pytest.mark.parametrize("dim", [2, 8, 9, 64])
-@pytest.mark.parametrize("radii", [[0], [1e-9], [2e-3], [1e-12, 1e-6, 1e-3, 0.05, 0], [1e-7] * 40, [1.0]], ids=str)
+@pytest.mark.parametrize(
+    "radii", [[0], [1e-9], [2e-3], [1e-12, 1e-6, 1e-3, 0.05, 0], [1e-7] * 40, [1.0]], ids=str
+)
 def test_clustered_data_on_both_paths(radii, dim, dtype):
     kernel = rv.ResidualNTK(64, 0.9)
     x, y = clusters(270, dim, radii).to(dtype), clusters(300, dim, radii, seed=1).to(dtype)
@@ -102,7 +128,9 @@ def test_clustered_data_on_both_paths(radii, dim, dtype):
 
 
 @pytest.mark.parametrize("dim", [3, 12])
-@pytest.mark.parametrize(("n", "m"), [(0, 4), (4, 0), (1, 1), (7, 13), (255, 513), (257, 511), (513, 2049), (2305, 3)])
+@pytest.mark.parametrize(
+    ("n", "m"), [(0, 4), (4, 0), (1, 1), (7, 13), (255, 513), (257, 511), (513, 2049), (2305, 3)]
+)
 def test_sizes_around_every_block(n, m, dim):
     kernel, x, y = rv.ResidualNTK(), rv.sample_sphere(n, dim), rv.sample_sphere(m, dim, seed=1)
     torch.testing.assert_close(kernel(x, y), by_angles(kernel, x, y), rtol=0, atol=1e-12)
@@ -130,7 +158,10 @@ def test_first_and_second_derivatives_match_finite_differences():
     for function, inputs in (
         (lambda x, y: kernel(rv.project_to_sphere(x), rv.project_to_sphere(y)), (x, y)),
         (lambda x: kernel(rv.project_to_sphere(x)), (x,)),
-        (lambda u: kernel.profile(u), (torch.tensor([-0.9, 0.0, 0.4], dtype=torch.float64, requires_grad=True),)),
+        (
+            lambda u: kernel.profile(u),
+            (torch.tensor([-0.9, 0.0, 0.4], dtype=torch.float64, requires_grad=True),),
+        ),
     ):
         assert torch.autograd.gradcheck(function, inputs)
         direction = oracles.randn(*function(*inputs).shape, seed=2).requires_grad_()
@@ -168,7 +199,9 @@ def test_bad_rows_are_named(row):
         rv.ResidualNTK()(good, torch.cat([good, torch.tensor([row])]))
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str
+)
 def test_rows_that_are_unit_in_their_own_dtype_pass(dtype):
     raw = oracles.randn(40, 3072).abs().to(dtype)
     x = raw / raw.norm(dim=1, keepdim=True)

@@ -15,13 +15,22 @@ def eigenvalue(depth, a, dim, k):
         if dim == 2:
             return mpmath.cos(k * theta)
         order = mpmath.mpf(dim - 2) / 2
-        return mpmath.gegenbauer(k, order, mpmath.cos(theta), zeroprec=200) / mpmath.gegenbauer(k, order, 1)
+        return mpmath.gegenbauer(k, order, mpmath.cos(theta), zeroprec=200) / mpmath.gegenbauer(
+            k, order, 1
+        )
 
     def integrand(theta):
-        return oracles.ntk_at(mpmath.cos(theta), depth, a) * polynomial(theta) * mpmath.sin(theta) ** (dim - 2)
+        return (
+            oracles.ntk_at(mpmath.cos(theta), depth, a)
+            * polynomial(theta)
+            * mpmath.sin(theta) ** (dim - 2)
+        )
 
     cuts = [*mpmath.linspace(0, 3, 3 + k // 4), 3.1, 3.13, mpmath.pi]
-    return float(mpmath.quad(integrand, cuts, method="gauss-legendre") / mpmath.beta(0.5, mpmath.mpf(dim - 1) / 2))
+    return float(
+        mpmath.quad(integrand, cuts, method="gauss-legendre")
+        / mpmath.beta(0.5, mpmath.mpf(dim - 1) / 2)
+    )
 
 
 @pytest.mark.parametrize(
@@ -37,7 +46,9 @@ def test_error_estimate_covers_a_closed_form(dim):
     """For exp(u), μ_k = Γ(d/2)·2^ν·I_{k+ν}(1) with ν = d/2 − 1."""
     kernel = rv.AngleKernel(lambda theta: theta.cos().exp(), error=1e-15, gram_error=1e-15)
     spectrum, order = rv.mercer_spectrum(kernel, dim, 2048), mpmath.mpf(dim) / 2 - 1
-    exact = [float(mpmath.gamma(order + 1) * 2**order * mpmath.besseli(k + order, 1)) for k in range(30)]
+    exact = [
+        float(mpmath.gamma(order + 1) * 2**order * mpmath.besseli(k + order, 1)) for k in range(30)
+    ]
     exact = torch.tensor(exact + [0] * (len(spectrum.degrees) - 30), dtype=torch.float64)
     assert ((spectrum.eigenvalues - exact).abs() <= spectrum.errors).all()
     assert spectrum.resolved[:4].all() and not spectrum.resolved[30:].any()
@@ -52,7 +63,10 @@ def test_spectrum_is_finite_and_its_trace_at_most_one(dim):
 
 
 def test_odd_eigenvalues_vanish_at_depth_one():
-    assert rv.mercer_spectrum(rv.ResidualNTK(1), 3, 9).resolved.tolist() == [True] * 2 + [True, False] * 4
+    assert (
+        rv.mercer_spectrum(rv.ResidualNTK(1), 3, 9).resolved.tolist()
+        == [True] * 2 + [True, False] * 4
+    )
 
 
 @pytest.mark.parametrize("dim", [2, 3, 7, 3072])

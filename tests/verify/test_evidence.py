@@ -13,7 +13,9 @@ SIZES = 2.0 ** np.arange(4, 10)
 
 
 def noisy(exponent, noise, replicates=20):
-    return SIZES**exponent * np.exp(noise * np.random.default_rng(0).standard_normal((replicates, len(SIZES))))
+    return SIZES**exponent * np.exp(
+        noise * np.random.default_rng(0).standard_normal((replicates, len(SIZES)))
+    )
 
 
 @pytest.mark.parametrize(
@@ -38,7 +40,10 @@ def noisy(exponent, noise, replicates=20):
         (rv.rate("x", SIZES, noisy(-0.5, 0.1), at_least=-0.2), "refuted"),
         (rv.rate("x", SIZES, noisy(-0.5, 0.1), exactly=-0.5, margin=0.05), "supported"),
         (rv.rate("x", SIZES, noisy(-0.7, 0.1), exactly=-0.5, margin=0.05), "refuted"),
-        (rv.rate("x", SIZES, np.log(SIZES) / SIZES, exactly=-1, margin=1e-9, log_power=1), "supported"),
+        (
+            rv.rate("x", SIZES, np.log(SIZES) / SIZES, exactly=-1, margin=1e-9, log_power=1),
+            "supported",
+        ),
         (rv.rate("x", SIZES, np.log(SIZES) / SIZES, exactly=-1, margin=0.1), "refuted"),
         (rv.rate("x", SIZES, 1 / SIZES + 0.01, at_most=-0.5), "inconclusive"),
         (rv.rate("x", SIZES, 1 / SIZES, at_most=-0.5, rounding=0.01), "inconclusive"),
@@ -82,7 +87,9 @@ def test_evidence_that_could_not_fail_is_an_error(build):
 
 def test_intervals_match_scipy():
     samples = np.array([-3, -1, -0.5, 0.5, 1, 3]) + 2  # without skewness
-    assert mean_interval(samples, 0.01)[1:] == pytest.approx(stats.ttest_1samp(samples, 0).confidence_interval(0.99))
+    assert mean_interval(samples, 0.01)[1:] == pytest.approx(
+        stats.ttest_1samp(samples, 0).confidence_interval(0.99)
+    )
     for successes in (0, 3, 20):
         exact = stats.binomtest(successes, 20).proportion_ci(0.99)
         assert frequency_interval(successes, 20, 0.01)[1:] == pytest.approx(exact)
@@ -90,17 +97,27 @@ def test_intervals_match_scipy():
 
 def test_slope_interval_covers_when_sizes_share_their_noise():
     rng, x = np.random.default_rng(0), np.log(SIZES)
-    intervals = [slope_interval(x, rng.standard_normal((5, 6)).cumsum(axis=1) - x, 0.1) for _ in range(2000)]
-    assert np.mean([low <= -1 <= high for _, low, high in intervals]) == pytest.approx(0.91, abs=0.025)
+    intervals = [
+        slope_interval(x, rng.standard_normal((5, 6)).cumsum(axis=1) - x, 0.1) for _ in range(2000)
+    ]
+    assert np.mean([low <= -1 <= high for _, low, high in intervals]) == pytest.approx(
+        0.91, abs=0.025
+    )
 
 
 def test_limits_from_tensors_are_stored_as_plain_numbers():
-    finding = rv.on_average("m", [1, 2, 3], at_most=torch.tensor(50.0), margin=np.float32(1)).judge(0.01)
-    assert finding.verdict == "supported" and json.loads(json.dumps(finding.details))["at_most"] == 50
+    finding = rv.on_average("m", [1, 2, 3], at_most=torch.tensor(50.0), margin=np.float32(1)).judge(
+        0.01
+    )
+    assert (
+        finding.verdict == "supported" and json.loads(json.dumps(finding.details))["at_most"] == 50
+    )
 
 
 def test_sides_that_do_not_fit_together_are_named():
-    with pytest.raises(ValueError, match=r"bound and rounding of gap must broadcast, got \(2,\), \(3,\)"):
+    with pytest.raises(
+        ValueError, match=r"bound and rounding of gap must broadcast, got \(2,\), \(3,\)"
+    ):
         rv.at_most("gap", [1, 2], [1, 2, 3])
     with pytest.raises(ValueError, match="lies above"):
         rv.on_average("m", [1, 2, 3], at_least=2, at_most=1)

@@ -20,14 +20,24 @@ def _subject(options: Options) -> str:
 
 def save(result: Result, options: Options, out: Path) -> None:
     (folder := out / "counterexamples").mkdir(exist_ok=True)
-    content = {"schema": SCHEMA, "id": result.id, "case": result.counterexample, "options": asdict(options)}
+    content = {
+        "schema": SCHEMA,
+        "id": result.id,
+        "case": result.counterexample,
+        "options": asdict(options),
+    }
     write_atomically(folder / f"{result.id}{_subject(options)}.json", json.dumps(content, indent=1))
 
 
 def stored_for(options: Options, out: Path) -> dict[str, Any]:
     """The cases under `out` that are about the same subject, by claim."""
     found = (to_replay(path) for path in sorted(out.glob("counterexamples/[!.]*.json")))
-    return {id: case for theirs, cases in found if _subject(theirs) == _subject(options) for id, case in cases.items()}
+    return {
+        id: case
+        for theirs, cases in found
+        if _subject(theirs) == _subject(options)
+        for id, case in cases.items()
+    }
 
 
 def to_replay(path: Path) -> tuple[Options, dict[str, Any]]:
@@ -35,7 +45,11 @@ def to_replay(path: Path) -> tuple[Options, dict[str, Any]]:
     content = read_json(path)
     if "claims" in content:
         report = Report.read(path)
-        cases = {result.id: result.counterexample for result in report.claims if result.counterexample is not None}
+        cases = {
+            result.id: result.counterexample
+            for result in report.claims
+            if result.counterexample is not None
+        }
         return report.options, cases
     try:
         return replace(Options(), **content["options"]), {content["id"]: content["case"]}

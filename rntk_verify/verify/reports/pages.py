@@ -37,7 +37,12 @@ def write_pages(report: Report, moved: list[Move] | None, folder: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"statement": statement_html, "plot": rate_plot, "case": describe_case, "md": markdown_text}
+    environment.filters |= {
+        "statement": statement_html,
+        "plot": rate_plot,
+        "case": describe_case,
+        "md": markdown_text,
+    }
     for name in ("report.html", "summary.md"):
         page = environment.get_template(name).render(report=report, moved=moved, command=command)
         write_atomically(folder / name, page)

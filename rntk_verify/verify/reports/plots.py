@@ -16,7 +16,10 @@ def rate_plot(finding: Finding) -> dict[str, Any] | None:
         return None
     power = details["log_power"]
     xs = [math.log(size) for size in details["sizes"]]
-    ys = [math.log(value) - (power and power * math.log(x)) for x, value in zip(xs, details["values"], strict=True)]
+    ys = [
+        math.log(value) - (power and power * math.log(x))
+        for x, value in zip(xs, details["values"], strict=True)
+    ]
     ends, centre = (min(xs), max(xs)), (fmean(xs), fmean(ys))
 
     def line(slope: float) -> list[tuple[float, float]]:

@@ -25,7 +25,9 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return not self.pending and not any(result.fails(self.options.fail_on) for result in self.claims)
+        return not self.pending and not any(
+            result.fails(self.options.fail_on) for result in self.claims
+        )
 
     @property
     def summary(self) -> str:
@@ -39,8 +41,18 @@ class Report:
     def read(cls, path: Path) -> "Report":
         content = read_json(path)
         try:
-            claims, options = [Result.from_json(claim) for claim in content["claims"]], Options(**content["options"])
-            return cls(options, content["environment"], content["data"], content["pending"], claims, content["created"])
+            claims, options = (
+                [Result.from_json(claim) for claim in content["claims"]],
+                Options(**content["options"]),
+            )
+            return cls(
+                options,
+                content["environment"],
+                content["data"],
+                content["pending"],
+                claims,
+                content["created"],
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"{path} is not a whole report: {error!r}") from error
 
@@ -50,7 +62,10 @@ class Report:
 
     def write(self, folder: Path) -> None:
         content = {"schema": SCHEMA, "passed": self.passed, **asdict(self)}
-        write_atomically(folder / "report.json", json.dumps(content, ensure_ascii=False, allow_nan=False, indent=1))
+        write_atomically(
+            folder / "report.json",
+            json.dumps(content, ensure_ascii=False, allow_nan=False, indent=1),
+        )
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -60,5 +75,7 @@ def read_json(path: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{path} is damaged, or was not written by rntk-verify") from error
     if later:
-        raise UsageError(f"{path} has schema {content['schema']}, from a later release; upgrade rntk_verify")
+        raise UsageError(
+            f"{path} has schema {content['schema']}, from a later release; upgrade rntk_verify"
+        )
     return content

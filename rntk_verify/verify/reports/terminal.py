@@ -22,8 +22,13 @@ def console(stderr: bool = False) -> Console:
 
 def verdict_text(result: Result) -> Text:
     if result.verdict == result.expected:
-        return Text(result.verdict + (", as expected" if result.verdict == Verdict.REFUTED else ""), "green")
-    return Text(result.verdict.upper(), "bold yellow" if result.verdict == Verdict.INCONCLUSIVE else "bold red")
+        return Text(
+            result.verdict + (", as expected" if result.verdict == Verdict.REFUTED else ""), "green"
+        )
+    return Text(
+        result.verdict.upper(),
+        "bold yellow" if result.verdict == Verdict.INCONCLUSIVE else "bold red",
+    )
 
 
 def show_report(report: Report, moved: list[Move] | None, out: Console) -> None:
@@ -33,19 +38,28 @@ def show_report(report: Report, moved: list[Move] | None, out: Console) -> None:
         shown = [found for found in result.findings if found.measured]
         for index, found in enumerate(shown or [None]):
             style = "red" if found and found.verdict == Verdict.REFUTED else ""
-            cells = [Text(f"{found.what}: {found.measured}", style), Text(found.bound)] if found else [Text(), Text()]
+            cells = (
+                [Text(f"{found.what}: {found.measured}", style), Text(found.bound)]
+                if found
+                else [Text(), Text()]
+            )
             id, source, verdict = [Text()] * 3 if index else lead
             table.add_row(id, source, *cells, verdict)
         table.add_section()
     out.print(table)
     for result in report.claims:
         if result.counterexample is not None:
-            out.print(f"{result.id}: at {describe_case(result.counterexample)}; {result.reason}", soft_wrap=True)
+            out.print(
+                f"{result.id}: at {describe_case(result.counterexample)}; {result.reason}",
+                soft_wrap=True,
+            )
         elif result.reason:
             out.print(f"{result.id}: {result.reason}", soft_wrap=True)
     if report.data:
         points = "labelled points" if report.data.get("labelled") else "points"
-        out.print(f"Data: {report.data['rows']} {points} of dimension {report.data['dim']}, projected to the sphere.")
+        out.print(
+            f"Data: {report.data['rows']} {points} of dimension {report.data['dim']}, projected to the sphere."
+        )
         for result in (result for result in report.claims if result.data):
             out.print(f"  {result.id}: {result.data}")
     if moved:
@@ -62,7 +76,13 @@ def show_claims(claims: list[dict[str, Any]], out: Console) -> None:
     table = _table("claim", "source", "expected", "inputs", "statement")
     for claim in claims:
         statement = " ".join(claim["statement"].split("\n\n")[0].replace("$", "").split())
-        cells = claim["id"], claim["source"], claim["expected"], ", ".join(claim["inputs"]), statement
+        cells = (
+            claim["id"],
+            claim["source"],
+            claim["expected"],
+            ", ".join(claim["inputs"]),
+            statement,
+        )
         table.add_row(*map(Text, cells), end_section=True)
     out.print(table)
 
@@ -71,6 +91,9 @@ def _table(*columns: str) -> Table:
     table = Table(box=box.HORIZONTALS, pad_edge=False)
     for column in columns:
         table.add_column(
-            column, overflow="fold", no_wrap=column == "claim", max_width=24 if column == "source" else None
+            column,
+            overflow="fold",
+            no_wrap=column == "claim",
+            max_width=24 if column == "source" else None,
         )
     return table

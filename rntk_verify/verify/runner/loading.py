@@ -34,7 +34,9 @@ def claims_in(source: str) -> dict[str, Claim]:
         raise UsageError(f"cannot load {path}: {type(error).__name__}: {error}") from error
     files = [] if source else sorted(path.parent.glob("test_*.py"))
     modules = [module, *(importlib.import_module(f"{spec.name}.{file.stem}") for file in files)]
-    claims = dict.fromkeys(item for module in modules for item in vars(module).values() if isinstance(item, Claim))
+    claims = dict.fromkeys(
+        item for module in modules for item in vars(module).values() if isinstance(item, Claim)
+    )
     if not claims:
         raise UsageError(f"{path} holds no claims")
     require_distinct_ids(claims)

@@ -20,10 +20,18 @@ RUN: "pytest.StashKey[Run]" = pytest.StashKey()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("rntk-verify")
-    group.addoption("--claim-profile", choices=list(map(str, Profile)), default="quick", help="effort of claims")
+    group.addoption(
+        "--claim-profile", choices=list(map(str, Profile)), default="quick", help="effort of claims"
+    )
     group.addoption("--claim-seed", type=int, default=0, help="seed of claims")
     group.addoption("--claim-device", default="cpu", help="device of claims: cpu or cuda")
-    group.addoption("--claim-set", action="append", default=[], metavar="NAME=VALUE", help="pin an input of claims")
+    group.addoption(
+        "--claim-set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="pin an input of claims",
+    )
     group.addoption("--claim-data", metavar="PATH", help="points for the claims that take points")
 
 
@@ -33,17 +41,25 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, obj: object) -> list[
     if claims is None or not isinstance(obj, claims.Claim):
         return None
     names = {False: obj.id} | ({True: f"{obj.id}[control]"} if obj.has_control else {})
-    return [ClaimItem.from_parent(collector, name=name, claim=obj, control=control) for control, name in names.items()]
+    return [
+        ClaimItem.from_parent(collector, name=name, claim=obj, control=control)
+        for control, name in names.items()
+    ]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
-    claims = list(dict.fromkeys(item.claim for item in session.items if isinstance(item, ClaimItem)))
+    claims = list(
+        dict.fromkeys(item.claim for item in session.items if isinstance(item, ClaimItem))
+    )
     if claims:
         from rntk_verify.verify import run
 
         try:
-            options, stored = session.config.stash.get(REQUEST, None) or (_options(session.config), {})
+            options, stored = session.config.stash.get(REQUEST, None) or (
+                _options(session.config),
+                {},
+            )
             session.config.stash[RUN] = run.Run(claims, options, **stored)
         except UsageError as error:
             raise pytest.UsageError(str(error)) from error
@@ -52,7 +68,11 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 def _options(config: pytest.Config) -> Options:
     given = config.option
     return Options(
-        given.claim_profile, given.claim_seed, given.claim_device, parse_settings(given.claim_set), given.claim_data
+        given.claim_profile,
+        given.claim_seed,
+        given.claim_device,
+        parse_settings(given.claim_set),
+        given.claim_data,
     )
 
 

@@ -21,7 +21,9 @@ class Relay:
         self.options = Options(**request["options"])
 
     def send(self, event: str, **content: Any) -> None:
-        print(json.dumps({"event": event, **content}, allow_nan=False), file=self.events, flush=True)
+        print(
+            json.dumps({"event": event, **content}, allow_nan=False), file=self.events, flush=True
+        )
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.stash[plugin.REQUEST] = self.options, self.request["stored"]
@@ -42,7 +44,9 @@ class Relay:
         named = [item for item in claims if item.claim.id in ids]
         own = [name for name in ("kernel", "model") if getattr(self.options, name)]
         fitting = [
-            i for i in named or claims if not own or i.claim.accepts in own or any(map(i.path.is_relative_to, files))
+            i
+            for i in named or claims
+            if not own or i.claim.accepts in own or any(map(i.path.is_relative_to, files))
         ]
         if unfit := [item.claim.id for item in named if item not in fitting]:
             raise UsageError(f"--{' or --'.join(own)} does not apply to {', '.join(unfit)}")
@@ -52,7 +56,9 @@ class Relay:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not session.testsfailed and plugin.RUN in session.config.stash:
             run = session.config.stash[plugin.RUN]
-            self.send("collected", claims=[claim.describe() for claim in run.sources], **run.describe())
+            self.send(
+                "collected", claims=[claim.describe() for claim in run.sources], **run.describe()
+            )
 
     def pytest_runtest_setup(self, item: plugin.ClaimItem) -> None:
         self.send("started", id=item.claim.id)

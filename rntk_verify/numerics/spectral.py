@@ -38,7 +38,9 @@ class Eigensystem(NamedTuple):
         floor = noise.floor(max(largest, -smallest))
         # Kernels with a cusp lose half their digits when they are computed from inner products.
         if smallest < -max(100 * floor, 1e-6 * largest):
-            raise ValueError(f"the kernel is not positive semidefinite: it has the eigenvalue {smallest:.3g}")
+            raise ValueError(
+                f"the kernel is not positive semidefinite: it has the eigenvalue {smallest:.3g}"
+            )
         dropped = int((values <= max(floor, -2 * smallest)).sum())
         return cls(values[dropped:], vectors[:, dropped:])
 
@@ -56,5 +58,7 @@ def as_times(t: Array) -> Tensor:
     """One time or a vector of them, in float64 on the CPU."""
     times = as_tensor(t, "t").detach().to("cpu", torch.float64)
     if times.ndim > 1 or not (times >= 0).all():
-        raise ValueError(f"t must be a number from 0 to math.inf, or a sequence of such, got {t!r:.80}")
+        raise ValueError(
+            f"t must be a number from 0 to math.inf, or a sequence of such, got {t!r:.80}"
+        )
     return times

@@ -23,11 +23,15 @@ class GatedGenerator(nn.Module):
         super().__init__()
         entries = require_integer(hidden, "hidden") ** 2
         units = require_integer(gates, "gates"), require_integer(width, "width")
-        require_memory(16 * entries * gates * width, CPU, f"a gated generator for {hidden} hidden units")
+        require_memory(
+            16 * entries * gates * width, CPU, f"a gated generator for {hidden} hidden units"
+        )
         generator = torch_stream(seed, "gated generator")
         self.inner = nn.Parameter(standard_normal(generator, entries, *units) / math.sqrt(hidden))
         self.offset = nn.Parameter(torch.zeros(units))
-        self.outer = nn.Parameter(standard_normal(generator, *units, hidden, hidden) / math.sqrt(width * hidden))
+        self.outer = nn.Parameter(
+            standard_normal(generator, *units, hidden, hidden) / math.sqrt(width * hidden)
+        )
         self.gates = nn.Parameter(torch.full((gates,), 1 / math.sqrt(gates)))
 
     def forward(self, w: Tensor) -> Tensor:

@@ -26,7 +26,9 @@ class Table(NamedTuple):
 
 def tabulate(edges: np.ndarray, panels: tuple[np.ndarray, ...]) -> Table:
     degrees = np.array([-((1 - len(panel)) // UNROLL) * UNROLL for panel in panels])
-    coefficients = np.stack([np.pad(panel, (0, degrees.max() + 1 - len(panel))) for panel in panels])
+    coefficients = np.stack(
+        [np.pad(panel, (0, degrees.max() + 1 - len(panel))) for panel in panels]
+    )
     return Table(edges, coefficients, degrees, int(np.diff(edges).argmax()))
 
 
@@ -43,7 +45,9 @@ def _scratch(like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     stride = BLOCK + 80
     memory = np.empty(6 * stride + 64, like.dtype)
     start = (64 - np.int64(memory.ctypes.data) % 64) // like.itemsize
-    return memory[start : start + 6 * stride].reshape(6, stride), np.empty((2, BLOCK + 1), np.uint16)
+    return memory[start : start + 6 * stride].reshape(6, stride), np.empty(
+        (2, BLOCK + 1), np.uint16
+    )
 
 
 @_compiled
@@ -83,7 +87,9 @@ def _count_outside(values: np.ndarray, low: float, high: float) -> int:
 
 
 @_compiled
-def _sum_block(s: np.ndarray, out: np.ndarray, table: Table, work: np.ndarray, places: np.ndarray) -> None:
+def _sum_block(
+    s: np.ndarray, out: np.ndarray, table: Table, work: np.ndarray, places: np.ndarray
+) -> None:
     """Sum the widest panel for all of `s` at once, then redo the entries that lie in other panels."""
     last = len(table.degrees) - 1
     low, high = s.dtype.type(table.edges[table.widest]), s.dtype.type(table.edges[table.widest + 1])
@@ -173,6 +179,8 @@ def evaluate_tile(
                         found += 1
             s = work[5, : len(u)]
             for j in range(len(u)):
-                s[j] = np.sqrt(max(half + half * u[j], zero)) - np.sqrt(max(half - half * u[j], zero))
+                s[j] = np.sqrt(max(half + half * u[j], zero)) - np.sqrt(
+                    max(half - half * u[j], zero)
+                )
             _sum_block(s, u, table, work, places)
     return positions[:found].copy(), crowded[:skipped]

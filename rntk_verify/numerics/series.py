@@ -12,7 +12,7 @@ import torch
 from numpy.polynomial import chebyshev
 from torch import Tensor
 
-from rntk_verify.kernels import clenshaw
+from rntk_verify.numerics import clenshaw
 
 MAX_DEGREE = 48
 MAX_PANELS = 256
@@ -36,7 +36,10 @@ class Series:
     @cached_property
     def derivative(self) -> "Series":
         scales = 2 / np.diff(self.edges)
-        return Series(self.edges, tuple(chebyshev.chebder(c) * k for c, k in zip(self.panels, scales, strict=True)))
+        return Series(
+            self.edges,
+            tuple(chebyshev.chebder(c) * k for c, k in zip(self.panels, scales, strict=True)),
+        )
 
     @cached_property
     def table(self) -> clenshaw.Table:
@@ -46,7 +49,10 @@ class Series:
         """The edges and coefficients for `clenshaw_sum`. They are copied to a device once."""
         if (key := (like.device, like.dtype)) not in self._placed:
             coefficients = self.table.coefficients[:, : max(2, *map(len, self.panels))]
-            self._placed[key] = torch.tensor(self.edges).to(like), torch.tensor(coefficients).to(like)
+            self._placed[key] = (
+                torch.tensor(self.edges).to(like),
+                torch.tensor(coefficients).to(like),
+            )
         return self._placed[key]
 
 
@@ -57,7 +63,10 @@ def clenshaw_sum(s: Tensor, edges: Tensor, coefficients: Tensor) -> Tensor:
     twice = (s - (low + high) / 2) * (4 / (high - low))
     current, previous = coefficients[panel, -1], torch.zeros_like(s)
     for k in range(coefficients.shape[1] - 2, 0, -1):
-        current, previous = torch.addcmul(coefficients[panel, k] - previous, twice, current), current
+        current, previous = (
+            torch.addcmul(coefficients[panel, k] - previous, twice, current),
+            current,
+        )
     return torch.addcmul(coefficients[panel, 0] - previous, twice, current, value=0.5)
 
 
@@ -93,14 +102,18 @@ def fit_series(function: Callable[[np.ndarray], np.ndarray], tolerance: float) -
     pending = [(-1.0, 1.0)]
     while pending:
         if len(fitted) + len(pending) > MAX_PANELS:
-            raise ArithmeticError(f"no series of {MAX_PANELS} panels reaches an error of {tolerance:.1e}")
+            raise ArithmeticError(
+                f"no series of {MAX_PANELS} panels reaches an error of {tolerance:.1e}"
+            )
         low, high = np.array(pending).T[..., None]
         samples = function((low + high) / 2 + (high - low) / 2 * _NODES)
         failed = []
         for panel, values in zip(pending, samples, strict=True):
             coefficients = _TO_COEFFICIENTS @ values
             partial_sums = np.cumsum(_BASIS[:, : MAX_DEGREE + 1] * coefficients, axis=1)
-            passing = np.flatnonzero(np.abs(partial_sums - values[:, None]).max(axis=0) <= tolerance)
+            passing = np.flatnonzero(
+                np.abs(partial_sums - values[:, None]).max(axis=0) <= tolerance
+            )
             if len(passing):
                 fitted[panel[0]] = coefficients[: passing[0] + 1]
             else:

@@ -5,11 +5,17 @@ import pytest
 import torch
 
 import rntk_verify as rv
-from rntk_verify.flows.manifolds import Ball, Stiefel, Symmetric
+from rntk_verify.odetoode.manifolds import Ball, Stiefel, Symmetric
 
 from ..oracles import randn
 
-MANIFOLDS = [(Stiefel(), (4, 2)), (Stiefel(), (2, 4)), (Stiefel(), (3, 1)), (Symmetric(1.5), (3, 3)), (Ball(0.5), (4,))]
+MANIFOLDS = [
+    (Stiefel(), (4, 2)),
+    (Stiefel(), (2, 4)),
+    (Stiefel(), (3, 1)),
+    (Symmetric(1.5), (3, 3)),
+    (Ball(0.5), (4,)),
+]
 
 
 @pytest.mark.parametrize(("manifold", "shape"), MANIFOLDS)
@@ -27,19 +33,27 @@ def test_clip_is_the_projection_on_a_convex_set(manifold, shape):
 @pytest.mark.parametrize(("manifold", "shape"), MANIFOLDS)
 def test_tangent_is_the_derivative_of_the_retraction(manifold, shape):
     point, vector = manifold.parametrise(randn(*shape)), randn(*shape, seed=1)
-    difference = (manifold.retract(point + 1e-6 * vector) - manifold.retract(point - 1e-6 * vector)) / 2e-6
+    difference = (
+        manifold.retract(point + 1e-6 * vector) - manifold.retract(point - 1e-6 * vector)
+    ) / 2e-6
     torch.testing.assert_close(manifold.tangent(point, vector), difference, rtol=0, atol=1e-8)
 
 
 @pytest.mark.parametrize("antithetic", [False, True])
 def test_estimate_tends_to_the_smoothed_gradient(antithetic):
     theta = randn(2, 3)
-    found = rv.es_gradient(lambda x: x.sin().sum(-1), theta, sigma=0.7, population=200_000, antithetic=antithetic)
-    torch.testing.assert_close(found.estimate, theta.cos() * math.exp(-(0.7**2) / 2), rtol=0, atol=0.03)
+    found = rv.es_gradient(
+        lambda x: x.sin().sum(-1), theta, sigma=0.7, population=200_000, antithetic=antithetic
+    )
+    torch.testing.assert_close(
+        found.estimate, theta.cos() * math.exp(-(0.7**2) / 2), rtol=0, atol=0.03
+    )
 
 
 def test_antithetic_pairs_cancel_the_level():
-    found = rv.es_gradient(lambda x: 0 * x[..., 0] + 1e3, randn(3), sigma=0.1, population=8, antithetic=True)
+    found = rv.es_gradient(
+        lambda x: 0 * x[..., 0] + 1e3, randn(3), sigma=0.1, population=8, antithetic=True
+    )
     assert found.estimate.abs().max() < 1e-10
     with pytest.raises(ValueError, match="even"):
         rv.es_gradient(torch.sum, randn(3), sigma=0.1, population=7, antithetic=True)
@@ -54,16 +68,26 @@ def test_ascent_finds_the_top_eigenvector():
         return (vector.mT @ matrix @ vector)[..., 0, 0]
 
     ascent = rv.ascend(
-        rayleigh, space, space.parametrise(randn(space.size)), sigma=0.05, population=64, step=0.3, antithetic=True
+        rayleigh,
+        space,
+        space.parametrise(randn(space.size)),
+        sigma=0.05,
+        population=64,
+        step=0.3,
+        antithetic=True,
     )
     *_, last = itertools.islice(ascent, 150)
-    assert rayleigh(last.theta) > 0.99 and space.split(last.theta)["encoder"].norm() == pytest.approx(1, abs=1e-14)
+    assert rayleigh(last.theta) > 0.99 and space.split(last.theta)[
+        "encoder"
+    ].norm() == pytest.approx(1, abs=1e-14)
 
 
 def test_a_generation_computes_the_paths_once(monkeypatch):
     policy, shapes = rv.ODEtoODE(2, 4, 1, 3), []
     path = policy.path
-    monkeypatch.setattr(policy, "path", lambda theta: shapes.append(theta["w0"].shape) or path(theta))
+    monkeypatch.setattr(
+        policy, "path", lambda theta: shapes.append(theta["w0"].shape) or path(theta)
+    )
     rv.train_policy(policy, rv.Pendulum(20), generations=1, population=6)
     assert shapes == [(6, 4, 4)]
 

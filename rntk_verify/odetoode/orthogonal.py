@@ -7,10 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rntk_verify.flows.exponential import skew_expm1
-from rntk_verify.flows.manifolds import symmetric_part
 from rntk_verify.inputs import Array, as_tensor, promote, require_finite, require_integer
 from rntk_verify.memory import allocate, require_memory
+from rntk_verify.numerics.exponential import skew_expm1
+from rntk_verify.numerics.matrices import symmetric_part
 from rntk_verify.precision import epsilon, working_dtype
 
 WAITS_ARE_FREE: tuple[str, ...] = ("cpu",)
@@ -29,7 +29,11 @@ def steps_from(w: Tensor, generator: Callable[[Tensor], Tensor], steps: int) -> 
     def walk(largest_norm: Callable[[Tensor], float]) -> Iterator[Tensor]:
         yield (current := w)
         for _ in range(steps):
-            yield (current := torch.baddbmm(current, current, skew_expm1(generator(current), largest_norm)))
+            yield (
+                current := torch.baddbmm(
+                    current, current, skew_expm1(generator(current), largest_norm)
+                )
+            )
 
     if w.device.type in WAITS_ARE_FREE:
         return walk(Tensor.item)
@@ -67,16 +71,24 @@ def isospectral_path(w0: Array, q: Array, n: Array, steps: int = 25) -> Tensor:
     members, dtype = shape[:-2].numel(), w0.dtype
     what = f"a path of {steps} steps for {members} matrices of size {size}"
     require_memory((steps + 4) * shape.numel() * w0.element_size(), w0.device, what)
-    w0, q, n = (matrix.to(working_dtype(w0)) for matrix in (w0, _symmetric(q, "q"), _symmetric(n, "n")))
+    w0, q, n = (
+        matrix.to(working_dtype(w0)) for matrix in (w0, _symmetric(q, "q"), _symmetric(n, "n"))
+    )
     w0, q, n = (matrix.expand(shape).reshape(members, size, size) for matrix in (w0, q, n / steps))
 
-    if members and torch.is_grad_enabled() and (w0.requires_grad or q.requires_grad or n.requires_grad):
+    if (
+        members
+        and torch.is_grad_enabled()
+        and (w0.requires_grad or q.requires_grad or n.requires_grad)
+    ):
         path = torch.stack(list(steps_from(w0, partial(bracket, q=q, n=n), steps)), dim=1)
     else:
         path = allocate((members, steps + 1, size, size), w0, what)
         group = max(1, _CACHED_BYTES // (size * size * w0.element_size()) if w0.is_cpu else members)
         for part in (slice(start, start + group) for start in range(0, members, group)):
-            for index, w in enumerate(steps_from(w0[part], partial(bracket, q=q[part], n=n[part]), steps)):
+            for index, w in enumerate(
+                steps_from(w0[part], partial(bracket, q=q[part], n=n[part]), steps)
+            ):
                 path[part, index] = w
     return path.view(*batch, steps + 1, size, size).to(dtype)
 
@@ -91,14 +103,20 @@ def generated_path(w0: Tensor, generator: Callable[[Tensor], Tensor], steps: int
     start = w0.reshape(-1, *w0.shape[-2:])
     b = generator(start)
     if b.shape != start.shape or (b + b.mT).abs().max() > 1e-4 * b.abs().max() + 100 * epsilon(w0):
-        raise ValueError(f"the generator must return a skew matrix of shape {tuple(w0.shape[-2:])}, such as h − h.mT")
-    require_memory(2 * steps * w0.numel() * w0.element_size(), w0.device, f"a path of {steps} steps")
+        raise ValueError(
+            f"the generator must return a skew matrix of shape {tuple(w0.shape[-2:])}, such as h − h.mT"
+        )
+    require_memory(
+        2 * steps * w0.numel() * w0.element_size(), w0.device, f"a path of {steps} steps"
+    )
     path = torch.stack(list(steps_from(start, step, steps)), dim=1)
     return path.view(*w0.shape[:-2], *path.shape[1:])
 
 
 def _square_matrices(**given: Array) -> list[Tensor]:
-    matrices = {name: require_finite(as_tensor(values, name), name) for name, values in given.items()}
+    matrices = {
+        name: require_finite(as_tensor(values, name), name) for name, values in given.items()
+    }
     sizes = {tuple(matrix.shape[-2:]) for matrix in matrices.values()}
     size = sizes.pop()
     try:
@@ -108,7 +126,9 @@ def _square_matrices(**given: Array) -> list[Tensor]:
         valid = False
     if not valid:
         shapes = ", ".join(f"{name} {tuple(matrix.shape)}" for name, matrix in matrices.items())
-        raise ValueError(f"expected shapes (..., h, h) with one h and leading axes that broadcast, got {shapes}")
+        raise ValueError(
+            f"expected shapes (..., h, h) with one h and leading axes that broadcast, got {shapes}"
+        )
     return promote(**matrices)
 
 
@@ -117,5 +137,7 @@ def _symmetric(matrix: Tensor, name: str) -> Tensor:
     symmetric = symmetric_part(matrix)
     asymmetry, size = (m.detach().abs().amax(dim=(-2, -1)) for m in (matrix - symmetric, symmetric))
     if (asymmetry > max(1e-4, 4 * epsilon(matrix)) * size).any():
-        raise ValueError(f"{name} must be symmetric; pass ({name} + {name}.mT) / 2 if its symmetric part is meant")
+        raise ValueError(
+            f"{name} must be symmetric; pass ({name} + {name}.mT) / 2 if its symmetric part is meant"
+        )
     return symmetric

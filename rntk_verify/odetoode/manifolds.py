@@ -6,17 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-
-def orthonormal(matrix: Tensor) -> Tensor:
-    """Gram–Schmidt on the columns, or on the rows of a wide matrix. Its gradient is finite at full rank."""
-    if matrix.shape[-2] < matrix.shape[-1]:
-        return orthonormal(matrix.mT).mT
-    basis, triangle = torch.linalg.qr(matrix)
-    return basis * torch.where(triangle.diagonal(dim1=-2, dim2=-1) < 0, -1, 1).unsqueeze(-2)
-
-
-def symmetric_part(matrix: Tensor) -> Tensor:
-    return (matrix + matrix.mT) / 2
+from rntk_verify.numerics.matrices import orthonormal, symmetric_part
 
 
 def _clip_length(values: Tensor, radius: float, dim: int | tuple[int, int]) -> Tensor:
@@ -62,12 +52,16 @@ class Symmetric(Manifold):
 
     def clip(self, point: Tensor) -> Tensor:
         point = symmetric_part(point)
-        outside = torch.linalg.matrix_norm(point) > self.radius  # The Frobenius norm spares most decompositions.
+        outside = (
+            torch.linalg.matrix_norm(point) > self.radius
+        )  # The Frobenius norm spares most decompositions.
         if not outside.any():
             return point
         values, vectors = torch.linalg.eigh(point[outside])
         point = point.clone()
-        point[outside] = symmetric_part(vectors * values.clamp(-self.radius, self.radius).unsqueeze(-2) @ vectors.mT)
+        point[outside] = symmetric_part(
+            vectors * values.clamp(-self.radius, self.radius).unsqueeze(-2) @ vectors.mT
+        )
         return point
 
 
@@ -109,17 +103,27 @@ class ParameterSpace(Manifold):
         return sum(shape.numel() for shape, _ in self.parts.values())
 
     def join(self, named: dict[str, Tensor]) -> Tensor:
-        flat = [named[name][..., None].flatten(-len(shape) - 1) for name, (shape, _) in self.parts.items()]
+        flat = [
+            named[name][..., None].flatten(-len(shape) - 1)
+            for name, (shape, _) in self.parts.items()
+        ]
         return torch.cat(flat, dim=-1)
 
     def split(self, theta: Tensor) -> dict[str, Tensor]:
         pieces = theta.split([shape.numel() for shape, _ in self.parts.values()], dim=-1)
         pairs = zip(self.parts.items(), pieces, strict=True)
-        return {name: piece.reshape(theta.shape[:-1] + shape) for (name, (shape, _)), piece in pairs}
+        return {
+            name: piece.reshape(theta.shape[:-1] + shape) for (name, (shape, _)), piece in pairs
+        }
 
     def _each(self, method: str, *vectors: Tensor) -> Tensor:
         named = [self.split(vector) for vector in vectors]
-        return self.join({k: getattr(part, method)(*(v[k] for v in named)) for k, (_, part) in self.parts.items()})
+        return self.join(
+            {
+                k: getattr(part, method)(*(v[k] for v in named))
+                for k, (_, part) in self.parts.items()
+            }
+        )
 
     def parametrise(self, raw: Tensor) -> Tensor:
         return self._each("parametrise", raw)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import rntk_verify as rv
-from rntk_verify.flows.manifolds import orthonormal
+from rntk_verify.numerics.matrices import orthonormal
 
 from ..oracles import expm, randn
 
@@ -49,8 +49,12 @@ class Rotating(torch.nn.Module):
 BUILDERS = {
     "isospectral": lambda seed: rv.ODEtoODE(3, 5, 2, 6, seed=seed),
     "gated": lambda seed: rv.ODEtoODE(3, 5, 2, 6, generator="gated", activation="tanh", seed=seed),
-    "module": lambda seed: rv.ODEtoODE(3, 5, 2, 6, generator=Rotating(), activation=torch.sin, seed=seed),
-    "function": lambda seed: rv.ODEtoODE(3, 5, 2, 6, generator=lambda w: w - w.T, activation="relu", seed=seed),
+    "module": lambda seed: rv.ODEtoODE(
+        3, 5, 2, 6, generator=Rotating(), activation=torch.sin, seed=seed
+    ),
+    "function": lambda seed: rv.ODEtoODE(
+        3, 5, 2, 6, generator=lambda w: w - w.T, activation="relu", seed=seed
+    ),
     "unconstrained": lambda seed: rv.NeuralODE(3, 5, 2, 6, seed=seed),
 }
 
@@ -58,15 +62,25 @@ BUILDERS = {
 @pytest.mark.parametrize("kind", BUILDERS)
 def test_adam_trains_on_the_manifolds_and_the_state_dict_round_trips(kind):
     policy, states = BUILDERS[kind](0), randn(64, 3).float()
-    actions, optimiser, losses = BUILDERS[kind](1)(states).detach(), torch.optim.Adam(policy.parameters(), 0.05), []
+    actions, optimiser, losses = (
+        BUILDERS[kind](1)(states).detach(),
+        torch.optim.Adam(policy.parameters(), 0.05),
+        [],
+    )
     for _ in range(80):
         optimiser.zero_grad()
         losses.append((policy(states) - actions).square().mean())
         losses[-1].backward()
         optimiser.step()
-    assert losses[-1] < losses[0] / 10 and all(parameter.grad.any() for parameter in policy.parameters())
+    assert losses[-1] < losses[0] / 10 and all(
+        parameter.grad.any() for parameter in policy.parameters()
+    )
     theta = policy.point()
-    frames = [theta["encoder"], theta["decoder"].T, *(policy.path(theta) if kind != "unconstrained" else [])]
+    frames = [
+        theta["encoder"],
+        theta["decoder"].T,
+        *(policy.path(theta) if kind != "unconstrained" else []),
+    ]
     for frame in frames:
         torch.testing.assert_close(frame.T @ frame, torch.eye(frame.shape[1]), rtol=0, atol=3e-6)
 

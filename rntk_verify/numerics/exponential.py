@@ -25,10 +25,14 @@ def skew_expm1(skew: Tensor, largest_norm: Callable[[Tensor], float] = Tensor.it
     square = skew @ skew
     cube = square @ skew
     # The singular values of a skew matrix come in pairs, so ‖A³‖_F² ≥ 2‖A‖₂⁶.
-    norm = largest_norm((torch.linalg.vector_norm(cube.detach().flatten(1), dim=1).max() / math.sqrt(2)) ** (1 / 3))
+    norm = largest_norm(
+        (torch.linalg.vector_norm(cube.detach().flatten(1), dim=1).max() / math.sqrt(2)) ** (1 / 3)
+    )
     eps = epsilon(skew)
     if not norm * eps < 2**-6:
-        raise ValueError(f"a step's generator must be finite and small enough to exponentiate in {skew.dtype}")
+        raise ValueError(
+            f"a step's generator must be finite and small enough to exponentiate in {skew.dtype}"
+        )
     squarings = math.ceil(math.log2(max(1, norm / _reach(_DEGREES[-1], eps))))
     shrink = 0.5**squarings
     degree = next((d for d in _DEGREES if norm * shrink <= _reach(d, eps)), _DEGREES[-1])

@@ -48,7 +48,11 @@ class ResidualPass:
     """α_l = (α_{l−1} + a·V·relu(√(2/m)·W·α_{l−1})/√m)/√(1 + a²), for each (W, V) of `blocks`."""
 
     def __init__(
-        self, blocks: Sequence[tuple[Weight, Weight]], branch_scale: float, width: int, stream: Tensor
+        self,
+        blocks: Sequence[tuple[Weight, Weight]],
+        branch_scale: float,
+        width: int,
+        stream: Tensor,
     ) -> None:
         self.blocks = blocks
         self.skip = 1 / math.hypot(1, branch_scale)
@@ -77,7 +81,9 @@ def gram_of_gradients(first: Iterable[Factors], second: Iterable[Factors] | None
     Without `second`, y = x: only one triangle of blocks is computed, and the result is exactly symmetric.
     """
     total = None
-    for one, other in ((f, f) for f in first) if second is None else zip(first, second, strict=True):
+    for one, other in (
+        ((f, f) for f in first) if second is None else zip(first, second, strict=True)
+    ):
         (n, m), n_other, k = one.left.shape[-2:], len(other.right), one.left.shape[:-2].numel()
         if total is None:
             total = allocate((n, k, n_other, k), one.left).zero_()
@@ -86,9 +92,14 @@ def gram_of_gradients(first: Iterable[Factors], second: Iterable[Factors] | None
             for left in range(top if second is None else 0, n_other, side):
                 rows, columns = slice(top, top + side), slice(left, left + side)
                 rights = one.right[rows] @ other.right[columns].T
-                lefts = one.left[..., rows, :].reshape(-1, m) @ other.left[..., columns, :].reshape(-1, m).T
+                lefts = (
+                    one.left[..., rows, :].reshape(-1, m)
+                    @ other.left[..., columns, :].reshape(-1, m).T
+                )
                 lefts = lefts.view(k, len(rights), k, -1).permute(1, 0, 3, 2)
-                total[rows, :, columns].addcmul_(lefts, rights[:, None, :, None], value=one.scale * other.scale)
+                total[rows, :, columns].addcmul_(
+                    lefts, rights[:, None, :, None], value=one.scale * other.scale
+                )
     assert total is not None
     if second is None:
         square = total.view(n * k, n * k).triu_()

@@ -6,11 +6,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from rntk_verify.flows.manifolds import Manifold, Stiefel, Symmetric, orthonormal
-from rntk_verify.flows.orthogonal import generated_path, isospectral_path
 from rntk_verify.inputs import require_positive
-from rntk_verify.networks.generators import FunctionGenerator, GatedGenerator
-from rntk_verify.networks.policy import Activation, Policy
+from rntk_verify.numerics.matrices import orthonormal
+from rntk_verify.odetoode.generators import FunctionGenerator, GatedGenerator
+from rntk_verify.odetoode.manifolds import Manifold, Stiefel, Symmetric
+from rntk_verify.odetoode.orthogonal import generated_path, isospectral_path
+from rntk_verify.odetoode.policy import Activation, Policy
 from rntk_verify.seeds import standard_normal, torch_stream
 
 
@@ -44,20 +45,33 @@ class ODEtoODE(Policy):
         elif generator == "gated":
             self.generator = GatedGenerator(hidden, seed=seed)
         elif callable(generator):
-            self.generator = generator if isinstance(generator, nn.Module) else FunctionGenerator(generator)
+            self.generator = (
+                generator if isinstance(generator, nn.Module) else FunctionGenerator(generator)
+            )
         else:
-            raise ValueError(f"generator must be 'isospectral', 'gated', a module or a function, got {generator!r}")
+            raise ValueError(
+                f"generator must be 'isospectral', 'gated', a module or a function, got {generator!r}"
+            )
 
     def manifolds(self, radius: float) -> dict[str, Manifold]:
-        return super().manifolds(radius) | {"w0": Stiefel(), "q": Symmetric(radius), "n": Symmetric(radius)}
+        return super().manifolds(radius) | {
+            "w0": Stiefel(),
+            "q": Symmetric(radius),
+            "n": Symmetric(radius),
+        }
 
     def path(self, theta: dict[str, Tensor]) -> Tensor:
         w0, module = theta["w0"], self.generator
         if module is None:
             return isospectral_path(w0, theta["q"], theta["n"], self.steps)
-        own = {name: theta[f"generator.{name}"].reshape(-1, *raw.shape) for name, raw in module.named_parameters()}
+        own = {
+            name: theta[f"generator.{name}"].reshape(-1, *raw.shape)
+            for name, raw in module.named_parameters()
+        }
         buffers = {name: b.to(w0) for name, b in module.named_buffers() if b.is_floating_point()}
-        each = torch.func.vmap(lambda parameters, w: torch.func.functional_call(module, parameters | buffers, w))
+        each = torch.func.vmap(
+            lambda parameters, w: torch.func.functional_call(module, parameters | buffers, w)
+        )
         return generated_path(w0, lambda w: each(own, w), self.steps)
 
 
@@ -77,7 +91,9 @@ class NeuralODE(Policy):
     ) -> None:
         super().__init__(state_dim, hidden, action_dim, steps, activation, seed)
         entries = standard_normal(torch_stream(seed, "neural ode"), hidden, hidden)
-        self.w = nn.Parameter(entries * require_positive(gain, "gain", or_zero=True) / math.sqrt(hidden))
+        self.w = nn.Parameter(
+            entries * require_positive(gain, "gain", or_zero=True) / math.sqrt(hidden)
+        )
 
     def path(self, theta: dict[str, Tensor]) -> Tensor:
         w = theta["w"].unsqueeze(-3).contiguous()

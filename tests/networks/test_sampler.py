@@ -4,7 +4,7 @@ import torch
 from scipy import stats
 
 import rntk_verify as rv
-from rntk_verify.kernels.sampler import LazyGaussian, rotated_noise
+from rntk_verify.numerics.gaussian import LazyGaussian, rotated_noise
 from rntk_verify.seeds import standard_normal
 
 from ..oracles import randn
@@ -19,14 +19,18 @@ def test_backward_is_the_adjoint_of_forward(count, width, rank):
 
     x, y = randn(count, rank) @ randn(rank, width, seed=1), randn(count, width, seed=2)
     matrix = LazyGaussian(noise, noise)
-    torch.testing.assert_close(matrix.forward(x) @ y.T, x @ matrix.backward(y).T, rtol=0, atol=1e-12)
+    torch.testing.assert_close(
+        matrix.forward(x) @ y.T, x @ matrix.backward(y).T, rtol=0, atol=1e-12
+    )
     torch.testing.assert_close(matrix.inputs @ matrix.inputs.T, x @ x.T, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("width", [2, 50])
 def test_rotated_noise_has_the_inner_products_of_gaussian_vectors(width):
     rng = np.random.default_rng(0)
-    vectors = torch.stack([rotated_noise(4, width, rng, torch.zeros(0).double())(4) for _ in range(2000)])
+    vectors = torch.stack(
+        [rotated_noise(4, width, rng, torch.zeros(0).double())(4) for _ in range(2000)]
+    )
     grams = (vectors @ vectors.mT).numpy()
     for i in range(4):
         assert stats.kstest(grams[:, i, i], stats.chi2(width).cdf).pvalue > 1e-4
@@ -34,12 +38,17 @@ def test_rotated_noise_has_the_inner_products_of_gaussian_vectors(width):
 
 
 # The deep, narrow case is the one that tells a backward matrix that is independent of the forward one.
-@pytest.mark.parametrize(("count", "width", "depth", "a"), [(3, 40, 2, 0.7), (6, 3, 3, 0.5), (2, 6, 24, 1.0)])
+@pytest.mark.parametrize(
+    ("count", "width", "depth", "a"), [(3, 40, 2, 0.7), (6, 3, 3, 0.5), (2, 6, 24, 1.0)]
+)
 def test_law_is_the_dense_networks(count, width, depth, a):
     x, kernel, draws = rv.sample_sphere(count, 3), rv.ResidualNTK(depth, a), range(700)
     lazy = torch.stack([rv.sample_tangent_kernel(kernel, x, width, seed) for seed in draws])
     dense = torch.stack(
-        [rv.ResidualNetwork(3, width, depth, a, mirrored=False, seed=s).tangent_kernel(x) for s in draws]
+        [
+            rv.ResidualNetwork(3, width, depth, a, mirrored=False, seed=s).tangent_kernel(x)
+            for s in draws
+        ]
     )
     for statistic in (
         lambda k: k[:, 0, 0],
@@ -55,17 +64,27 @@ def test_wide_draws_are_near_the_limit_and_follow_the_seed():
     x[4] = x[0]
     draw = rv.sample_tangent_kernel(kernel, x, 2**18, seed=1)
     assert (draw - kernel(x)).abs().max() < 12 / 2**9
-    assert torch.equal(draw, draw.T) and torch.equal(draw, rv.sample_tangent_kernel(kernel, x, 2**18, seed=1))
-    assert not torch.equal(*(rv.sample_tangent_kernel(kernel, x, 64, seed=seed) for seed in (1, 1 + 2**32)))
+    assert torch.equal(draw, draw.T) and torch.equal(
+        draw, rv.sample_tangent_kernel(kernel, x, 2**18, seed=1)
+    )
+    assert not torch.equal(
+        *(rv.sample_tangent_kernel(kernel, x, 64, seed=seed) for seed in (1, 1 + 2**32))
+    )
 
 
 def test_unnormalized_draw_is_s_times_larger():
-    draws = [rv.sample_tangent_kernel(rv.ResidualNTK(5, 0.5), np.eye(3), 64, normalized=flag) for flag in (False, True)]
+    draws = [
+        rv.sample_tangent_kernel(rv.ResidualNTK(5, 0.5), np.eye(3), 64, normalized=flag)
+        for flag in (False, True)
+    ]
     torch.testing.assert_close(draws[0], 2 * 5 * 0.25 * 1.25**4 * draws[1])
 
 
 def test_edge_sizes():
     assert rv.sample_tangent_kernel(rv.ResidualNTK(), torch.zeros(0, 3), 8).shape == (0, 0)
-    assert rv.sample_tangent_kernel(rv.ResidualNTK(), torch.eye(3)[:1].half(), 1).dtype == torch.float16
+    assert (
+        rv.sample_tangent_kernel(rv.ResidualNTK(), torch.eye(3)[:1].half(), 1).dtype
+        == torch.float16
+    )
     with pytest.raises(MemoryError, match="GB"):
         rv.sample_tangent_kernel(rv.ResidualNTK(), torch.eye(3), 2**40)

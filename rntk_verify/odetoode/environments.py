@@ -8,7 +8,14 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor
 
-from rntk_verify.inputs import Array, as_tensor, require_finite, require_integer, require_number, require_positive
+from rntk_verify.inputs import (
+    Array,
+    as_tensor,
+    require_finite,
+    require_integer,
+    require_number,
+    require_positive,
+)
 
 MAX_HORIZON = 10**6
 
@@ -58,7 +65,13 @@ class TorchEnvironment(ABC):
     def returns(self, controller: Actor, seed: int = 0, *, evaluation: bool = False) -> Tensor:
         like, placed = controller.bias, copy.copy(self)
         # Constants go to the device once, since each copy makes the host wait.
-        vars(placed).update({name: value.to(like) for name, value in vars(self).items() if isinstance(value, Tensor)})
+        vars(placed).update(
+            {
+                name: value.to(like)
+                for name, value in vars(self).items()
+                if isinstance(value, Tensor)
+            }
+        )
         state, total = placed.start.expand(*like.shape[:-1], 1, -1), like.new_zeros(())
         for _ in range(self.horizon):
             state, reward = placed.step(state, controller(state))
@@ -89,15 +102,25 @@ class LinearSystem(TorchEnvironment):
         self.drift = _constant(drift, "drift")
         super().__init__(start, self.weights.numel() - as_tensor(start, "start").numel(), horizon)
         d = self.state_dim
-        if self.action_dim < 1 or self.dynamics.shape != (d, *self.weights.shape) or self.drift.shape not in ((), (d,)):
-            raise ValueError(f"for {d} states and k actions, dynamics has shape ({d}, {d} + k) and weights ({d} + k,)")
+        if (
+            self.action_dim < 1
+            or self.dynamics.shape != (d, *self.weights.shape)
+            or self.drift.shape not in ((), (d,))
+        ):
+            raise ValueError(
+                f"for {d} states and k actions, dynamics has shape ({d}, {d} + k) and weights ({d} + k,)"
+            )
         if shape not in ("cos", "clip"):
             raise ValueError(f"shape must be 'cos' or 'clip', got {shape!r}")
         self.phase, self.shape = require_number(phase, "phase"), shape
         self.reward_bound = require_positive(amplitude, "amplitude")
-        by_state, by_action = (torch.linalg.matrix_norm(part, 2).item() for part in self.dynamics.tensor_split([d], 1))
+        by_state, by_action = (
+            torch.linalg.matrix_norm(part, 2).item() for part in self.dynamics.tensor_split([d], 1)
+        )
         self.state_lipschitz = max(by_state, by_action)
-        self.reward_lipschitz = amplitude * max(part.norm().item() for part in self.weights.tensor_split([d]))
+        self.reward_lipschitz = amplitude * max(
+            part.norm().item() for part in self.weights.tensor_split([d])
+        )
 
     def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         both = torch.cat([state, action], dim=-1)
@@ -121,11 +144,15 @@ class Pendulum(TorchEnvironment):
     def __init__(self, horizon: int = 100, angle: float = 0.6) -> None:
         super().__init__([require_number(angle, "angle"), 0.0], 1, horizon)
         pulls = (sign * self.dt * self.gravity for sign in (1, -1))
-        jacobians = self.start.new_tensor([[[1 + self.dt * pull, self.dt], [pull, 1]] for pull in pulls])
+        jacobians = self.start.new_tensor(
+            [[[1 + self.dt * pull, self.dt], [pull, 1]] for pull in pulls]
+        )
         by_action = self.torque * self.dt * math.hypot(1, self.dt)
         self.state_lipschitz = max(torch.linalg.matrix_norm(jacobians, 2).max().item(), by_action)
 
     def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         angle, speed = state.unbind(-1)
-        speed = speed + self.dt * (self.gravity * angle.sin() + self.torque * action[..., 0].clamp(-1, 1))
+        speed = speed + self.dt * (
+            self.gravity * angle.sin() + self.torque * action[..., 0].clamp(-1, 1)
+        )
         return torch.stack([angle + self.dt * speed, speed], dim=-1), angle.cos()

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from rntk_verify.precision import epsilon
 
-FEW_DIMS = 8  # Up to here, a matrix product costs more in memory traffic than it saves in arithmetic.
+FEW_DIMS = (
+    8  # Up to here, a matrix product costs more in memory traffic than it saves in arithmetic.
+)
 
 
 class Tile(NamedTuple):

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from rntk_verify.flows.spectral import EPS, Eigensystem, Noise
 from rntk_verify.memory import allocate
+from rntk_verify.numerics.spectral import EPS, Eigensystem, Noise
 from rntk_verify.seeds import standard_normal, torch_stream
 
 TOLERANCE = 1e-11  # on the error's RKHS norm, relative to the labels' length
@@ -21,14 +21,23 @@ class Lanczos:
     """
 
     def __init__(
-        self, multiply: Callable[[Tensor], Tensor], labels: Tensor, noise: Noise, capacity: int, extra: int = 0
+        self,
+        multiply: Callable[[Tensor], Tensor],
+        labels: Tensor,
+        noise: Noise,
+        capacity: int,
+        extra: int = 0,
     ) -> None:
         self.multiply, self.labels, self.noise, self.extra = multiply, labels, noise, extra
         self.basis = allocate((capacity, len(labels)), labels, "the Lanczos basis")
         self.projected = labels.new_zeros(0, 0)
         self.size = 0
-        start = torch.cat([labels.T, standard_normal(torch_stream(0, "lanczos"), extra, len(labels)).to(labels)])
-        self.block = self._orthonormal(start / start.norm(dim=1, keepdim=True).clamp(min=1e-300), scale=1)
+        start = torch.cat(
+            [labels.T, standard_normal(torch_stream(0, "lanczos"), extra, len(labels)).to(labels)]
+        )
+        self.block = self._orthonormal(
+            start / start.norm(dim=1, keepdim=True).clamp(min=1e-300), scale=1
+        )
         self.coupling = labels.new_zeros(0, 0)
         self.largest = 0.0
 
@@ -42,7 +51,9 @@ class Lanczos:
                 small = Eigensystem.of(self.projected[: self.size, : self.size], self.noise)
                 coordinates = small.solve(basis @ self.labels, spans)
                 # What leaves the space drives the error, and the flow damps that to √(2t/en) of it in the RKHS.
-                leak = (self.coupling @ coordinates[:, self.size - self.coupling.shape[1] :]).norm(dim=1)
+                leak = (self.coupling @ coordinates[:, self.size - self.coupling.shape[1] :]).norm(
+                    dim=1
+                )
                 error = leak * (2 * spans.to(leak)[:, None] / math.e).sqrt()
                 if not len(self.block) or (error <= TOLERANCE * self.labels.norm(dim=0)).all():
                     return torch.einsum("sn,tsk->tnk", basis, coordinates)
@@ -60,7 +71,9 @@ class Lanczos:
             self.projected = torch.nn.functional.pad(self.projected, (0, self.size, 0, self.size))
         image, basis = self.multiply(self.block), self.basis[: self.size]
         overlaps = image @ basis.T
-        self.projected[start : self.size, : self.size] = overlaps  # eigh reads the lower triangle alone
+        self.projected[start : self.size, : self.size] = (
+            overlaps  # eigh reads the lower triangle alone
+        )
         self.largest = max(self.largest, overlaps.abs().max().item())
         rest = torch.addmm(image, overlaps, basis, alpha=-1)
         self.block = self._orthonormal(rest, scale=self.largest)

@@ -8,11 +8,11 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from rntk_verify.data.environments import Environment
-from rntk_verify.flows.manifolds import Manifold, ParameterSpace
 from rntk_verify.inputs import Array, as_tensor, require_finite, require_integer, require_positive
 from rntk_verify.memory import require_memory
-from rntk_verify.networks.policy import Policy
+from rntk_verify.odetoode.environments import Environment
+from rntk_verify.odetoode.manifolds import Manifold, ParameterSpace
+from rntk_verify.odetoode.policy import Policy
 from rntk_verify.precision import working_dtype
 from rntk_verify.seeds import new_seed, standard_normal, stream, torch_stream
 
@@ -34,7 +34,13 @@ class Generation(NamedTuple):
 
 
 def es_gradient(
-    objective: Objective, theta: Array, *, sigma: float, population: int, antithetic: bool = False, seed: int = 0
+    objective: Objective,
+    theta: Array,
+    *,
+    sigma: float,
+    population: int,
+    antithetic: bool = False,
+    seed: int = 0,
 ) -> Gradient:
     """Σ F(θ + σε_j)·ε_j/(σv) for v = `population`: an unbiased estimate of the gradient of F_σ = E F(θ + σε).
 
@@ -49,7 +55,9 @@ def es_gradient(
     shape = *theta.shape[:-1], population // 2 if antithetic else population, theta.shape[-1]
     noise = standard_normal(torch_stream(seed, "evolution"), *shape).to(theta)
     noise = torch.cat([noise, -noise], dim=-2) if antithetic else noise
-    returns = require_finite(objective(theta.unsqueeze(-2) + sigma * noise), "the population's returns").to(theta)
+    returns = require_finite(
+        objective(theta.unsqueeze(-2) + sigma * noise), "the population's returns"
+    ).to(theta)
     return Gradient((returns.unsqueeze(-1) * noise).mean(dim=-2) / sigma, returns)
 
 
@@ -83,7 +91,9 @@ def ascend(
     """
     rng, step = stream(seed, "ascent"), require_positive(step, "step")
     decay = require_positive(decay, "decay", or_zero=True)
-    gradient = partial(es_gradient, objective, sigma=sigma, population=population, antithetic=antithetic)
+    gradient = partial(
+        es_gradient, objective, sigma=sigma, population=population, antithetic=antithetic
+    )
 
     @torch.no_grad()
     def generations(theta: Tensor) -> Iterator[Generation]:
@@ -114,7 +124,9 @@ def policy_objective(
 
     def objective(theta: Tensor) -> Tensor:
         members = parts.clip(theta.reshape(-1, theta.shape[-1]).to(working_dtype(theta)))
-        return environment.returns(policy.controller(parts.split(members)), new_seed(rng)).view(theta.shape[:-1])
+        return environment.returns(policy.controller(parts.split(members)), new_seed(rng)).view(
+            theta.shape[:-1]
+        )
 
     return objective
 
@@ -148,7 +160,9 @@ def train_policy(
         normalize=True,
         seed=seed,
     )
-    for generation in itertools.islice(steps, require_integer(generations, "generations", least=0, most=10**9)):
+    for generation in itertools.islice(
+        steps, require_integer(generations, "generations", least=0, most=10**9)
+    ):
         policy.move_to(space.split(generation.theta))
         means.append(generation.returns.mean().item())
         if callback:
@@ -157,9 +171,19 @@ def train_policy(
 
 
 @torch.no_grad()
-def evaluate_policy(policy: Policy, environment: Environment, episodes: int = 10, *, seed: int = 0) -> Tensor:
+def evaluate_policy(
+    policy: Policy, environment: Environment, episodes: int = 10, *, seed: int = 0
+) -> Tensor:
     """The returns of episodes that training never sees. The environment's statistics stay as they are."""
-    episodes, seed = require_integer(episodes, "episodes", most=MAX_MEMBERS), require_integer(seed, "seed", least=0)
-    require_memory(32 * episodes * policy.space().size, policy.bias.device, f"{episodes} episodes at once")
-    theta = {name: part.expand(episodes, *part.shape) for name, part in policy.point(policy.bias.double()).items()}
+    episodes, seed = (
+        require_integer(episodes, "episodes", most=MAX_MEMBERS),
+        require_integer(seed, "seed", least=0),
+    )
+    require_memory(
+        32 * episodes * policy.space().size, policy.bias.device, f"{episodes} episodes at once"
+    )
+    theta = {
+        name: part.expand(episodes, *part.shape)
+        for name, part in policy.point(policy.bias.double()).items()
+    }
     return environment.returns(policy.controller(theta), seed, evaluation=True)

@@ -8,9 +8,10 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from rntk_verify.flows.manifolds import Ball, Manifold, ParameterSpace, Stiefel, orthonormal
 from rntk_verify.inputs import Array, as_tensor, require_integer, require_positive
 from rntk_verify.memory import CPU, require_memory
+from rntk_verify.numerics.matrices import orthonormal
+from rntk_verify.odetoode.manifolds import Ball, Manifold, ParameterSpace, Stiefel
 from rntk_verify.precision import working_dtype
 from rntk_verify.seeds import standard_normal, torch_stream
 
@@ -19,12 +20,16 @@ Activation: TypeAlias = Callable[[Tensor], Tensor]
 ACTIVATIONS: dict[str, Activation] = {"abs": torch.abs, "relu": torch.relu, "tanh": torch.tanh}
 
 
-def hidden_states(start: Tensor, path: Tensor, bias: Tensor, activation: Activation = torch.abs) -> Iterator[Tensor]:
+def hidden_states(
+    start: Tensor, path: Tensor, bias: Tensor, activation: Activation = torch.abs
+) -> Iterator[Tensor]:
     """x_0 = `start`, then x_i = x_{i−1} + f(W_i·x_{i−1} + b)/N, for rows x and a path W_0, …, W_N."""
     weights = path.mT.unbind(-3)[1:]
     yield (state := start)
     for w in weights:
-        yield (state := torch.add(state, activation((state @ w).add_(bias)), alpha=1 / len(weights)))
+        yield (
+            state := torch.add(state, activation((state @ w).add_(bias)), alpha=1 / len(weights))
+        )
 
 
 class Controller(NamedTuple):
@@ -37,7 +42,9 @@ class Controller(NamedTuple):
     activation: Activation
 
     def states(self, state: Tensor) -> Iterator[Tensor]:
-        return hidden_states(state @ self.encoder.mT, self.path, self.bias.unsqueeze(-2), self.activation)
+        return hidden_states(
+            state @ self.encoder.mT, self.path, self.bias.unsqueeze(-2), self.activation
+        )
 
     def __call__(self, state: Tensor) -> Tensor:
         for last in self.states(state):  # noqa: B007  (keeps one state alive, not all)
@@ -52,14 +59,25 @@ class Policy(nn.Module, ABC):
     """
 
     def __init__(
-        self, state_dim: int, hidden: int, action_dim: int, steps: int, activation: str | Activation, seed: int
+        self,
+        state_dim: int,
+        hidden: int,
+        action_dim: int,
+        steps: int,
+        activation: str | Activation,
+        seed: int,
     ) -> None:
         super().__init__()
-        self.state_dim, self.hidden = require_integer(state_dim, "state_dim"), require_integer(hidden, "hidden")
+        self.state_dim, self.hidden = (
+            require_integer(state_dim, "state_dim"),
+            require_integer(hidden, "hidden"),
+        )
         self.action_dim = require_integer(action_dim, "action_dim")
         self.steps = require_integer(steps, "steps", most=MAX_STEPS)
         if not callable(activation) and activation not in ACTIVATIONS:
-            raise ValueError(f"activation must be a function or one of {', '.join(ACTIVATIONS)}, got {activation!r}")
+            raise ValueError(
+                f"activation must be a function or one of {', '.join(ACTIVATIONS)}, got {activation!r}"
+            )
         self.activation = activation if callable(activation) else ACTIVATIONS[activation]
         size = 4 * hidden * (6 * hidden + 2 * state_dim + 2 * action_dim)
         require_memory(size, CPU, f"a policy with {hidden} hidden units")
@@ -81,12 +99,19 @@ class Policy(nn.Module, ABC):
             if limit != math.inf:
                 require_positive(limit, name)
         kinds = self.manifolds(radius) | {"bias": Ball(bias_radius)}
-        return ParameterSpace({name: (raw.shape, kinds.get(name, Manifold())) for name, raw in self.named_parameters()})
+        return ParameterSpace(
+            {
+                name: (raw.shape, kinds.get(name, Manifold()))
+                for name, raw in self.named_parameters()
+            }
+        )
 
     def point(self, like: Tensor | None = None) -> dict[str, Tensor]:
         """θ on its manifolds, by name, in the dtype and on the device of `like`."""
         parts = self.space().parts
-        named = ((name, raw if like is None else raw.to(like)) for name, raw in self.named_parameters())
+        named = (
+            (name, raw if like is None else raw.to(like)) for name, raw in self.named_parameters()
+        )
         return {name: parts[name][1].parametrise(raw) for name, raw in named}
 
     @torch.no_grad()
@@ -96,14 +121,26 @@ class Policy(nn.Module, ABC):
 
     def controller(self, theta: dict[str, Tensor]) -> Controller:
         """The policy at θ, whose parts may all have the same leading axes."""
-        return Controller(theta["encoder"], self.path(theta), theta["bias"], theta["decoder"], self.activation)
+        return Controller(
+            theta["encoder"], self.path(theta), theta["bias"], theta["decoder"], self.activation
+        )
 
     def forward(self, state: Array) -> Tensor:
         """Actions (..., action_dim) for states (..., state_dim)."""
         given = as_tensor(state, "state")
         if given.shape[-1:] != (self.state_dim,):
-            raise ValueError(f"state must have shape (..., {self.state_dim}), got {tuple(given.shape)}")
+            raise ValueError(
+                f"state must have shape (..., {self.state_dim}), got {tuple(given.shape)}"
+            )
         rows = given.to(working_dtype(given)).reshape(-1, self.state_dim)
         kept = 2 * self.steps if torch.is_grad_enabled() else 0
-        require_memory((4 + kept) * len(rows) * self.hidden * rows.element_size(), rows.device, f"{len(rows)} actions")
-        return self.controller(self.point(rows))(rows).view(*given.shape[:-1], self.action_dim).to(given.dtype)
+        require_memory(
+            (4 + kept) * len(rows) * self.hidden * rows.element_size(),
+            rows.device,
+            f"{len(rows)} actions",
+        )
+        return (
+            self.controller(self.point(rows))(rows)
+            .view(*given.shape[:-1], self.action_dim)
+            .to(given.dtype)
+        )

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import rntk_verify as rv
-from rntk_verify.flows import orthogonal
-from rntk_verify.flows.exponential import skew_expm1
+from rntk_verify.numerics.exponential import skew_expm1
+from rntk_verify.odetoode import orthogonal
 
 from ..oracles import expm, randn
 
@@ -38,7 +38,9 @@ def test_path_matches_mpmath(matmul_precision):
     expected = [w := w0]
     for _ in range(10):
         expected.append(w := w @ expm((w.T @ q @ w @ n - n @ w.T @ q @ w) / 10))
-    torch.testing.assert_close(rv.isospectral_path(w0, q, n, 10), torch.stack(expected), rtol=0, atol=4e-15)
+    torch.testing.assert_close(
+        rv.isospectral_path(w0, q, n, 10), torch.stack(expected), rtol=0, atol=4e-15
+    )
     single = rv.isospectral_path(w0.float(), q.float(), n.float(), 10)
     torch.testing.assert_close(single, torch.stack(expected).float(), rtol=0, atol=2e-6)
 
@@ -47,8 +49,12 @@ def test_batches_broadcast_and_equal_their_members():
     w0, q, n = problem(3, 50, size=32, scale=0.2)  # more members than one cached group
     path = rv.isospectral_path(w0[:, :1], q, n[0, 0].numpy(), 4)
     assert path.shape == (3, 50, 5, 32, 32)
-    torch.testing.assert_close(path[2, 49], rv.isospectral_path(w0[2, 0], q[2, 49], n[0, 0], 4), rtol=0, atol=1e-14)
-    torch.testing.assert_close(path, rv.isospectral_path(w0[:, :1], q.requires_grad_(), n[0, 0], 4), rtol=0, atol=1e-14)
+    torch.testing.assert_close(
+        path[2, 49], rv.isospectral_path(w0[2, 0], q[2, 49], n[0, 0], 4), rtol=0, atol=1e-14
+    )
+    torch.testing.assert_close(
+        path, rv.isospectral_path(w0[:, :1], q.requires_grad_(), n[0, 0], 4), rtol=0, atol=1e-14
+    )
     assert rv.isospectral_path(w0[:0], q[:0], n[:0], 4).shape == (0, 50, 5, 32, 32)
 
 
@@ -62,7 +68,9 @@ def test_generator_of_norm_100_stays_orthogonal_for_10000_steps(dtype):
 @pytest.mark.parametrize("scale", [0.0, 0.3, 4.0])
 def test_gradients_match_finite_differences(scale):
     inputs = [m.requires_grad_() for m in problem(2, size=3, scale=scale)]
-    assert torch.autograd.gradcheck(lambda w, q, n: rv.isospectral_path(w, q + q.mT, n + n.mT, 2), inputs, atol=1e-4)
+    assert torch.autograd.gradcheck(
+        lambda w, q, n: rv.isospectral_path(w, q + q.mT, n + n.mT, 2), inputs, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(

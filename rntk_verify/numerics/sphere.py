@@ -7,8 +7,10 @@ from torch import Tensor
 
 from rntk_verify.inputs import Array, as_rows, promote, require_integer
 from rntk_verify.memory import CPU, require_memory
-from rntk_verify.precision import epsilon
+from rntk_verify.precision import apparent_epsilon, epsilon
 from rntk_verify.seeds import stream
+
+_SINGLE_EPS = torch.finfo(torch.float32).eps
 
 
 def project_to_sphere(x: Array) -> Tensor:
@@ -35,20 +37,34 @@ def directions(rows: Tensor) -> Tensor:
     return rows / rows.square().sum(dim=-1, keepdim=True).sqrt()
 
 
+def unit_tolerance(rows: Tensor) -> float:
+    """How far from 1 rounding in their own dtype can take the lengths of unit rows."""
+    summed = min(epsilon(rows), _SINGLE_EPS)
+    return 4 * epsilon(rows) + 4 * math.sqrt(rows.shape[1]) * summed
+
+
 def require_unit_rows(rows: Tensor, name: str) -> float:
-    """Check that rows are unit up to their dtype's rounding, and return the largest deviation of a length."""
+    """The largest deviation of a length from 1, which must be rounding.
+
+    That is the rounding of the rows' dtype, or of a coarser one from which they were converted.
+    """
     if len(rows) == 0:
         return 0.0
     rows = rows.detach()
     lengths = torch.linalg.vector_norm(rows if rows.element_size() >= 4 else rows.float(), dim=1)
-    tolerance = 4 * epsilon(rows) + 4 * math.sqrt(rows.shape[1]) * epsilon(lengths)
     deviations = (lengths - 1).abs_()
-    worst = deviations.max().item()
-    if not worst <= tolerance:
-        row = int((~(deviations <= tolerance)).nonzero()[0])
+    worst, tolerance = deviations.max().item(), unit_tolerance(rows)
+    if worst <= tolerance:
+        return worst
+    coarse = apparent_epsilon(rows)
+    converted = coarse + 4 * math.sqrt(rows.shape[1]) * coarse.clamp(max=_SINGLE_EPS)
+    unit = deviations <= converted.clamp(min=tolerance)
+    if not unit.all():
+        row = int((~unit).nonzero()[0])
         raise ValueError(
-            f"row {row} of {name} has length {lengths[row].item()!r}, but points must be unit vectors to "
-            f"{tolerance:.1e} in {rows.dtype}; pass finite, non-zero rows through project_to_sphere first"
+            f"row {row} of {name} has length {lengths[row].item()!r}, but points must be unit "
+            f"vectors to {tolerance:.1e} in {rows.dtype}; pass finite, non-zero rows through "
+            "project_to_sphere first"
         )
     return worst
 
@@ -60,27 +76,12 @@ def sample_sphere(count: int, dim: int, *, seed: int = 0) -> Tensor:
     return directions(torch.from_numpy(stream(seed, "sphere").standard_normal(shape)))
 
 
-def separated_points(count: int, dim: int, *, seed: int = 0) -> Tensor:
-    """Well-spread points in a random orientation: a Fibonacci lattice on the 2-sphere, else farthest-point sampling."""
-    if require_integer(dim, "dim", least=2) == 3:
-        require_memory(200 * require_integer(count, "count"), CPU, f"a lattice of {count} points")
-        index = torch.arange(count, dtype=torch.float64)
-        height, turn = 1 - (2 * index + 1) / count, index * math.pi * (3 - math.sqrt(5))
-        radius = (1 - height * height).sqrt()
-        rotation = torch.linalg.qr(sample_sphere(3, 3, seed=seed)).Q
-        return directions(torch.stack([radius * turn.cos(), radius * turn.sin(), height], dim=1) @ rotation.T)
-    candidates = sample_sphere(4 * require_integer(count, "count", most=20_000), dim, seed=seed)
-    chosen, nearness = [], torch.full((len(candidates),), -2.0, dtype=torch.float64)
-    for _ in range(count):
-        chosen.append(int(nearness.argmin()))
-        nearness = torch.maximum(nearness, candidates @ candidates[chosen[-1]])
-    return candidates[chosen]
-
-
 def angles_between(x: Array, y: Array) -> Tensor:
     """The angle of every row of `x` with every row of `y`, exact to rounding at 0 and π too."""
     x = project_to_sphere(as_rows(x, "x").double())
     x, y = promote(x=x, y=project_to_sphere(as_rows(y, "y", x.shape[1]).double()))
     require_memory(32 * len(x) * len(y), x.device, f"a {len(x)}×{len(y)} matrix of angles")
-    apart, together = (torch.cdist(x, z, compute_mode="donot_use_mm_for_euclid_dist") for z in (y, -y))
+    apart, together = (
+        torch.cdist(x, z, compute_mode="donot_use_mm_for_euclid_dist") for z in (y, -y)
+    )
     return 2 * torch.atan2(apart, together)

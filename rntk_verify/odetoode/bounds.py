@@ -10,8 +10,8 @@ from typing import Any
 import mpmath
 from mpmath import e
 
-from rntk_verify.data.environments import TorchEnvironment
 from rntk_verify.inputs import require_integer, require_positive
+from rntk_verify.odetoode.environments import TorchEnvironment
 
 
 def _number(value: float, name: str) -> Any:
@@ -49,7 +49,9 @@ def output_bound(state_norm: float, bias_radius: float) -> float:
     return float(_output(_number(state_norm, "state_norm"), bias_radius))
 
 
-def policy_lipschitz(state_norm: float, radius: float, bias_radius: float, *, printed: bool = False) -> float:
+def policy_lipschitz(
+    state_norm: float, radius: float, bias_radius: float, *, printed: bool = False
+) -> float:
     """H(s) = X(s)·B + e·s + (e − 1), with B = 1 + (e − 1)·ω and ‖Δg‖ ≤ e·‖Δs‖ + H(‖s″‖)·‖Δθ‖.
 
     Eq. 18 as `printed` has X·B alone, and is false: the other two terms come from ΔΩ1 and Δb.
@@ -82,5 +84,9 @@ def objective_lipschitz(
 
 def es_second_moment(environment: TorchEnvironment, parameters: int, sigma: float) -> float:
     """K²·M²·l/σ², which bounds the mean square of the plain estimate: Lemma 4."""
-    scale = environment.horizon * _number(environment.reward_bound, "M") / require_positive(sigma, "sigma")
+    scale = (
+        environment.horizon
+        * _number(environment.reward_bound, "M")
+        / require_positive(sigma, "sigma")
+    )
     return float(scale**2 * require_integer(parameters, "parameters"))

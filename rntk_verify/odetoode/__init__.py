@@ -1,0 +1,1 @@
+"""ODEtoODE: its orthogonal flow, policies, evolution strategies, environments and constants."""
