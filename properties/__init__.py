@@ -1,1 +1,1 @@
-"""The papers' results as claims. [RN] is arXiv 2305.18506, and [ODE] is arXiv 2006.11421."""
+"""The built-in claims: a folder for each paper, and the laws that hold for any kernel or model."""

@@ -1,10 +1,12 @@
 """Check learning theory by experiment.
 
-Names load on first use, so that the command line and the pytest plugin start without torch.
+Each name of `api.py` loads on first use. So the command line starts without torch, and a claim
+that needs no kernel loads none.
 """
 
-from importlib import import_module
-from importlib.util import find_spec
+import ast
+from functools import cache
+from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,14 +15,21 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 
+@cache
+def _homes() -> dict[str, str]:
+    source = resources.files(__name__).joinpath("api.py").read_text(encoding="utf-8")
+    imports = [node for node in ast.parse(source).body if isinstance(node, ast.ImportFrom)]
+    return {alias.name: str(node.module) for node in imports for alias in node.names}
+
+
 def __getattr__(name: str) -> Any:
-    # `from rntk_verify import cli` asks here first, and must not pay for torch.
-    if name == "__all__" or not (name.startswith("_") or find_spec(f"{__name__}.{name}")):
-        api = import_module(f"{__name__}.api")
-        if name == "__all__" or name in api.__all__:
-            return getattr(api, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "__all__":
+        return __dir__()
+    if name not in _homes():
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(__import__(_homes()[name], fromlist=[name]), name)
+    return value
 
 
 def __dir__() -> list[str]:
-    return list(__getattr__("__all__"))
+    return sorted(_homes())

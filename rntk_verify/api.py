@@ -1,5 +1,8 @@
 """The names that `rntk_verify` exports."""
 
+# ruff: noqa: F401
+
+from rntk_verify.checking.runs import check_claim
 from rntk_verify.data.cifar import read_cifar
 from rntk_verify.data.files import read_dataset
 from rntk_verify.data.samples import separated_points
@@ -16,6 +19,7 @@ from rntk_verify.flows.risk import excess_risk, sampled_risk, worst_case_risk
 from rntk_verify.flows.stopping import stop_on_held_out, stopping_time
 from rntk_verify.kernels.base import AngleKernel, Kernel
 from rntk_verify.kernels.custom import DotProductKernel
+from rntk_verify.kernels.precise import precise_kernel
 from rntk_verify.kernels.residual_ntk import ResidualNTK
 from rntk_verify.kernels.spectrum import Spectrum, mercer_spectrum, multiplicity
 from rntk_verify.networks.convolutional import ConvResidualNetwork
@@ -39,97 +43,13 @@ from rntk_verify.odetoode.networks import NeuralODE, ODEtoODE
 from rntk_verify.odetoode.orthogonal import isospectral_path
 from rntk_verify.odetoode.policy import Controller, Policy, hidden_states
 from rntk_verify.seeds import new_seed
+from rntk_verify.subject import Subject
 from rntk_verify.verify import strategies
-from rntk_verify.verify.adversary import maximise
-from rntk_verify.verify.cases import by_profile
-from rntk_verify.verify.claims import cases, claim
-from rntk_verify.verify.estimates import bounded, on_average, rate, with_probability
-from rntk_verify.verify.evidence import (
-    Evidence,
-    at_least,
-    at_most,
-    equal,
-    observed,
-    positive,
-    premise,
-    unmet,
-)
-from rntk_verify.verify.precise import precise_kernel
-from rntk_verify.verify.run import check_claim
+from rntk_verify.verify.claims.declaration import cases, claim
+from rntk_verify.verify.claims.inputs import Inputs, by_profile, drawn
+from rntk_verify.verify.evidence.base import Evidence, observed, premise, unmet
+from rntk_verify.verify.evidence.estimates import bounded, on_average, rate, with_probability
+from rntk_verify.verify.evidence.inequalities import at_least, at_most, equal, positive
+from rntk_verify.verify.search.adversary import maximise
 from rntk_verify.verify.settings import Range
-from rntk_verify.verify.subject import Subject
 from rntk_verify.verify.verdicts import Verdict
-
-__all__ = [
-    "AngleKernel",
-    "Controller",
-    "ConvResidualNetwork",
-    "DotProductKernel",
-    "Evidence",
-    "FlowState",
-    "GatedGenerator",
-    "GymEnvironment",
-    "Kernel",
-    "KernelFlow",
-    "LinearSystem",
-    "NetworkFlow",
-    "NeuralODE",
-    "ODEtoODE",
-    "ParameterSpace",
-    "Pendulum",
-    "Policy",
-    "RKHSTarget",
-    "Range",
-    "ResidualNTK",
-    "ResidualNetwork",
-    "Spectrum",
-    "Subject",
-    "TorchEnvironment",
-    "Verdict",
-    "add_noise",
-    "angles_between",
-    "ascend",
-    "at_least",
-    "at_most",
-    "bounded",
-    "bounds",
-    "by_profile",
-    "cases",
-    "check_claim",
-    "claim",
-    "corrupt_labels",
-    "equal",
-    "es_gradient",
-    "evaluate_policy",
-    "excess_risk",
-    "hidden_states",
-    "isospectral_path",
-    "maximise",
-    "mercer_spectrum",
-    "multiplicity",
-    "new_seed",
-    "observed",
-    "octant_labels",
-    "on_average",
-    "policy_objective",
-    "positive",
-    "precise_kernel",
-    "premise",
-    "project_to_sphere",
-    "rate",
-    "read_cifar",
-    "read_dataset",
-    "rkhs_target",
-    "sample_sphere",
-    "sample_tangent_kernel",
-    "sampled_risk",
-    "separated_points",
-    "stop_on_held_out",
-    "stopping_time",
-    "strategies",
-    "tangent_kernel",
-    "train_policy",
-    "unmet",
-    "with_probability",
-    "worst_case_risk",
-]

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -142,7 +143,9 @@ BAD_USAGE = {
     "check --data empty.py": ".npy",
     "check --kernel ''": "--kernel is empty",
     "check --kernel script:kernel": "SystemExit",
-    "check --kernel torch:exp --set depth=3": "no effect on your own kernel",
+    "check --kernel torch:exp --set depth=3": "depth is no input",
+    "check --label y": "no effect without --data",
+    "check fixture.py": "takes tmp_path",
     "check --model ''": "--model is empty",
     "check --baseline empty.py": "not written by rntk-verify",
     "check --false-refutations nan": "false",
@@ -152,7 +155,7 @@ BAD_USAGE = {
     "calibrate lipshitz": "did you mean lipschitz",
     "calibrate broken.py": "SyntaxError",
     "calibrate empty.py": "holds no claims",
-    "calibrate missing.py": "No such file",
+    "calibrate missing.py": "does not exist",
     "calibrate --seeds 0": "--seeds",
     "calibrate --fault-seeds -1": "--fault-seeds",
     "calibrate holder --device nope": "not available",
@@ -175,6 +178,7 @@ def test_bad_usage_exits_with_2_and_writes_nothing(command, tmp_path, monkeypatc
         "broken.py": "def (",
         "empty.py": "",
         "script.py": "raise SystemExit",
+        "fixture.py": "import rntk_verify as rv\nc = rv.claim('c')(lambda tmp_path: [])",
     }.items():
         (tmp_path / name).write_text(text)
     run = CliRunner().invoke(app, shlex.split(command))
@@ -201,7 +205,7 @@ def test_list_shows_claims_and_their_inputs(cli):
 
 
 def test_command_line_and_plugin_start_without_torch():
-    script = "import sys, rntk_verify.verify.runner.plugin; from rntk_verify import cli; sys.exit('torch' in sys.modules)"
+    script = "import sys, rntk_verify.checking.plugin; from rntk_verify import cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
@@ -246,3 +250,86 @@ def test_read_only_install_and_home(cli, tmp_path, tmp_path_factory, request):
         not list(locked.rglob("__pycache__"))
         and (tmp_path / "rntk-verify-out/spectrum/figure.png").exists()
     )
+
+
+SQUARES = """
+from hypothesis import strategies as st
+import rntk_verify as rv
+from limits import HIGH
+
+@rv.claim("square")
+@rv.cases(x=st.floats(0, HIGH))
+def test_square(x):
+    return rv.at_most("x²", x * x, x)
+"""
+
+
+def test_a_stored_case_counts_only_where_it_can_be_drawn(cli, tmp_path):
+    def check(high, *more):
+        (tmp_path / "limits.py").write_text(f"HIGH = {high}")
+        cli("check", "mine.py", *more, env={"PYTHONDONTWRITEBYTECODE": "1"})
+        return json.loads((tmp_path / "rntk-verify-out/report.json").read_text())["claims"][0]
+
+    (tmp_path / "mine.py").write_text(SQUARES)
+    assert check(2)["verdict"] == check(1, "--set", "x=1.5")["verdict"] == "refuted"
+    assert check(1)["verdict"] == "supported"
+    assert [check(2, "--seed", 9)[key] for key in ("verdict", "cases")] == ["refuted", 1]
+
+
+def test_a_labelled_table_with_an_id_and_a_date(cli, tmp_path):
+    rows = np.random.default_rng(0).random((20, 3)).round(3)
+    lines = [
+        f"{a},{i},2024-01-{i + 1:02},{b},{c},{i % 2},n{i},s{i}" for i, (a, b, c) in enumerate(rows)
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["a,id,when,b,c,sick,note,site", *lines]))
+    options = shlex.split("--data t.csv --label sick --ignore note site")
+    run = cli("check", *options, "positive-definite", "lipschitz")
+    assert run.returncode == 0 and "lipschitz: supported; --data not used" in run.stderr
+    used = "Coordinates: a, b, c. Labels: sick. Ignored: id, when, note, site."
+    for text in (run.stdout, *map(Path.read_text, tmp_path.glob("*/*.[mh][dt]*"))):
+        assert used in text and "--data not used" in text
+
+
+def test_claims_are_found_in_nested_folders_and_packages(cli, tmp_path):
+    claim = "import rntk_verify as rv\n{}\n{id} = rv.claim('{id}')(lambda: rv.at_most('x', ONE, 1))"
+    files = {
+        "json.py": claim.format("ONE = 1", id="top"),
+        "reuse.py": "from first import *",
+        "first.py": claim.format("ONE = 1", id="first"),
+        "paper/__init__.py": "",
+        "paper/shared.py": "ONE = 1",
+        "paper/part/__init__.py": "",
+        "paper/part/json.py": claim.format("from ..shared import ONE", id="deep"),
+        ".venv/broken.py": "def (",
+    }
+    for name, text in files.items():
+        (tmp_path / "work" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "work" / name).write_text(text)
+    assert cli("check", "work").returncode == 0
+    assert list(verdicts(tmp_path / "rntk-verify-out")) == ["first", "top", "deep"]
+
+
+FIXTURES = """
+import pytest
+from dataclasses import dataclass
+import rntk_verify as rv
+
+@pytest.fixture(params=[1, 2])
+def limit(request):
+    return request.param
+
+@dataclass
+class Number:
+    value: int = 1
+
+@rv.claim("limit", fault=lambda subject: Number(5))
+def test_limit(subject: Number, limit, tmp_path):
+    yield rv.at_most("value", subject.value + len(list(tmp_path.iterdir())), limit)
+"""
+
+
+def test_under_pytest_a_claim_takes_fixtures(tmp_path):
+    (tmp_path / "test_mine.py").write_text(FIXTURES)
+    command = [sys.executable, "-m", "pytest", "-v"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "4 passed" in run.stdout and "::limit[control][2] PASSED" in run.stdout

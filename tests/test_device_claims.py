@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rntk_verify as rv
-from rntk_verify.verify.runner.loading import claims_in
+from rntk_verify.checking.catalogue import papers
 
 from .test_device_parity import DEVICE
 from .test_device_parity import pytestmark as parity_marks
@@ -18,14 +18,15 @@ pytestmark = [
     *parity_marks,
     pytest.mark.skipif(not asked, reason="the CPU's verdicts are those of properties/"),
 ]
-STREAMS = list(dict.fromkeys(claim.stream for claim in claims_in("").values()))
+CLAIMS = {claim.id: claim for claim in papers()}
+STREAMS = list(dict.fromkeys(claim.stream for claim in CLAIMS.values()))
 
 
 @pytest.mark.parametrize(
-    "id", [id for id, claim in claims_in("").items() if claim.stream in STREAMS[PART::PARTS]]
+    "id", [id for id, claim in CLAIMS.items() if claim.stream in STREAMS[PART::PARTS]]
 )
 def test_verdict(id):
     # A seed for each precision, or claims that share cached runs would not run again.
     seed = int(torch.get_float32_matmul_precision() != "highest")
-    result = rv.check_claim(claims_in("")[id], device=str(DEVICE), seed=seed)
+    result = rv.check_claim(CLAIMS[id], device=str(DEVICE), seed=seed)
     assert result.verdict == result.expected, result.reason

@@ -11,9 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 import rntk_verify as rv
+from rntk_verify.checking.catalogue import laws, papers
 from rntk_verify.cli import app
 from rntk_verify.experiments.experiment import Experiment
-from rntk_verify.verify.runner.loading import claims_in
 from rntk_verify.verify.settings import parse_settings
 
 from .experiments.test_experiments import TINY
@@ -84,23 +84,31 @@ def test_links_and_claim_ids_exist(page):
         for link in re.findall(r"\]\((?!http)([^)#]+)", text)
         if not (page.parent / link).exists()
     ] == []
-    assert set(re.findall(r"rntk-verify check ([a-z]+(?:-[a-z]+)+)", text)) <= claims_in("").keys()
+    assert set(re.findall(r"rntk-verify check ([a-z]+(?:-[a-z]+)+)", text)) <= {
+        claim.id for claim in papers()
+    }
 
 
 def claims_page():
     yield "# Claims\n\nGenerated from `properties/` by `UPDATE_DOCS=1 pytest tests/test_docs.py`."
-    for id, claim in claims_in("").items():
+    for claim in papers():
         change = claim.fault or claim.erratum
-        yield f"## {id}\n\n{claim.source}. Expected: **{claim.expected()}**.\n\n{claim.statement}"
+        yield f"## {claim.id}\n\n{claim.source}. Expected: **{claim.expected()}**.\n\n{claim.statement}"
         size = inspect.signature(change).parameters.get("size")
-        lines = [
-            f"{'Planted fault' if claim.fault else 'As printed'}: {' '.join(inspect.getdoc(change).split())}"
-        ]
-        lines[0] += f" Here `size` is {size.default:g}." if size else ""
-        lines.append(f"Inputs: {', '.join(f'`{name}`' for name in claim.inputs)}")
-        yield "\n".join(
-            f"- {line}" for line in lines + [f"Takes `--{claim.accepts}`"] * bool(claim.accepts)
-        )
+        kind = "Planted fault" if claim.fault else "As printed"
+        line = f"- {kind}: {' '.join(inspect.getdoc(change).split())}"
+        line += f" Here `size` is {size.default:g}." if size else ""
+        yield f"{line}\n- Inputs: {inputs_of(claim)}"
+    yield "## Laws\n\nThese run in place of the papers' claims under `--kernel` and `--model`."
+    rows = ["| id | for | statement | inputs |", "|---|---|---|---|"]
+    for claim in laws():
+        statement = " ".join(claim.statement.replace("|", "∣").split())
+        rows.append(f"| `{claim.id}` | `--{claim.accepts}` | {statement} | {inputs_of(claim)} |")
+    yield "\n".join(rows)
+
+
+def inputs_of(claim):
+    return ", ".join(f"`{name}`" for name in claim.inputs)
 
 
 def test_claims_page_is_current():

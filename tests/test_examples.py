@@ -119,3 +119,13 @@ def test_new_claims_run_from_the_command_line_and_from_pytest(cli, out, tmp_path
 def test_unusable_objects_exit_with_2(arguments, message, cli):
     run = cli("check", *arguments)
     assert run.returncode == 2 and message in run.stderr
+
+
+def test_a_third_paper_is_checked_replayed_and_calibrated(cli, out):
+    run = cli("check", "my_paper.py")
+    assert run.returncode == 0 and "confirmed in higher precision" in run.stdout
+    assert verdicts(out) == {"descent-contracts": "supported", "descent-as-printed": "refuted"}
+    assert "refuted, as expected" in cli("replay", out / "report.json").stdout
+    table = cli("calibrate", "my_paper.py", "--seeds", 2).stdout
+    assert "| **all** | 0/4 [0.0%, 60.2%] | 0/4 [0.0%, 60.2%] | 4/4" in table
+    assert "of 0.25 planted" in table

@@ -5,8 +5,10 @@ import pytest
 import torch
 
 import rntk_verify as rv
-from properties import regression
-from properties import test_training as training
+from properties.residual import test_generalisation as generalisation
+from properties.residual import test_training as training
+from properties.residual.subject import ResidualSubject
+from rntk_verify.checking.catalogue import select
 
 
 @pytest.mark.parametrize(
@@ -45,14 +47,26 @@ def test_comparing_with_a_network_holds_few_states_at_once():
                 counts.append(len(alive))
                 yield state
 
-    subject = rv.Subject(torch.device("cpu"), network_flow=Flow)
-    case = {
-        "subject": subject,
-        "rng": np.random.default_rng(0),
-        "depth": 2,
-        "branch_scale": 0.5,
-        "dim": 3,
-        "noise": 1,
-    }
-    regression.network_follows(case, t=10)
+    subject = ResidualSubject(torch.device("cpu"), network_flow=Flow)
+    sizes = {"depth": 2, "branch_scale": 0.5, "dim": 3, "noise": 0.5, "max_width": 256}
+    case = generalisation.WithNetwork(subject=subject, rng=np.random.default_rng(0), **sizes)
+    generalisation.network_follows(case, t=10)
     assert len(counts) > 5 * 24 and max(counts) <= 3
+
+
+@pytest.mark.parametrize(
+    ("id", "setting", "outcome"),
+    [
+        ("minimax-rate", "noise=0.05", "more noise would settle it"),
+        ("minimax-rate", "noise=1000", "supported"),
+        ("interpolation-fails", "noise=0.001", "supported"),
+        ("early-stopping-rate", "dim=100", "a smaller dim"),
+        ("gaussian-norms", "width=8192", "more memory would settle it"),
+        ("policy-lipschitz", "hidden=5", "supported"),
+        ("policy-lipschitz-as-printed", "move=10", "with move fixed"),
+    ],
+)
+def test_legal_settings_never_give_a_wrong_verdict(id, setting, outcome):
+    result = rv.check_claim(*select([id], []), settings=dict([setting.split("=")]))
+    assert result.verdict in ("supported", "inconclusive")
+    assert outcome in (result.reason or result.verdict)

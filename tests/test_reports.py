@@ -3,9 +3,12 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
+import psutil
 import pytest
 
 from rntk_verify.verify.options import UsageError
@@ -140,3 +143,20 @@ def test_a_stored_report_opens_although_a_new_run_would_refuse_its_options(reque
     content["options"]["kernel"] = ""
     (tmp_path / "report.json").write_text(json.dumps(content))
     assert len(Report.read(tmp_path / "report.json").claims) == len(content["claims"]) > 0
+
+
+def test_a_killed_check_ends_its_worker_and_leaves_its_own_reports(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(ENDLESS)
+    assert cli("check", "mine.py", "done", "--out", ".").returncode == 0
+    command = [sys.executable, "-P", "-m", "rntk_verify", "check", "mine.py", "--out", "."]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stderr.readline().startswith("done: supported")
+        (worker,) = psutil.Process(process.pid).children()
+        process.kill()
+    deadline = time.monotonic() + 20
+    with suppress(psutil.NoSuchProcess):
+        while worker.status() != psutil.STATUS_ZOMBIE:  # which nobody may be there to reap
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    assert "1 not run" in (tmp_path / "summary.md").read_text()
+    assert ElementTree.parse(tmp_path / "junit.xml").find("testsuite").get("errors") == "1"

@@ -1,6 +1,5 @@
 """`rntk-verify check`, `replay` and `list`."""
 
-import tempfile
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
+from rntk_verify.checking import launch
 from rntk_verify.cli.common import (
     Device,
     Effort,
@@ -18,12 +18,10 @@ from rntk_verify.cli.common import (
     plain_errors,
     progress_bar,
 )
-from rntk_verify.storage import write_atomically
 from rntk_verify.verify.options import Options, Profile, UsageError
 from rntk_verify.verify.reports import counterexamples, terminal
-from rntk_verify.verify.reports.comparison import moves
+from rntk_verify.verify.reports.comparison import Move, moves
 from rntk_verify.verify.reports.report import Report
-from rntk_verify.verify.runner import launch
 from rntk_verify.verify.settings import parse_settings
 from rntk_verify.verify.verdicts import Result, Verdict
 
@@ -46,6 +44,23 @@ def check(
         typer.Option(
             exists=True, help="Your points: .npy, .npz, .csv, .tsv, or a CIFAR-10 folder."
         ),
+    ] = None,
+    label: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="The data's column of labels: a name, or a place from 1."
+        ),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN...", help="Columns of the data to leave out."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A coordinate that looks like labels or ids."),
+    ] = None,
+    header: Annotated[
+        bool | None, typer.Option(help="Whether a first row of numbers names the columns.")
     ] = None,
     kernel: Annotated[
         str | None, typer.Option(metavar="MODULE:NAME", help="Your function of inner products.")
@@ -84,11 +99,13 @@ def check(
             kernel=kernel,
             model=model,
             files=tuple(files),
+            label=label,
+            ignore=tuple(ignore or ()),
+            keep=tuple(keep or ()),
+            header=header,
         )
         earlier = Report.read(baseline) if baseline else None
-        report = _run(
-            ids, options, out, {"retry": counterexamples.stored_for(options, out)}, earlier
-        )
+        report = _run(ids, options, out, earlier, retry=counterexamples.stored_for(options, out))
     raise typer.Exit(0 if report.passed else 1)
 
 
@@ -102,7 +119,10 @@ def replay(
         options, cases = counterexamples.to_replay(file)
         if not cases:
             raise UsageError(f"{file} holds no counterexample")
-        report = _run(list(cases), replace(options, settings={}), None, {"replay": cases})
+        # A report from before empty names were refused may hold one.
+        names = ("data", "kernel", "model")
+        empty: dict[str, Any] = {name: None for name in names if getattr(options, name) == ""}
+        report = _run(list(cases), replace(options, settings={}, **empty), None, replay=cases)
     raise typer.Exit(0 if report.passed else 1)
 
 
@@ -110,68 +130,56 @@ def list_claims(targets: Targets = None) -> None:
     """Show the claims, and the inputs that --set can pin."""
     with plain_errors():
         files, ids = launch.split_targets(targets or [])
-        for event in launch.events(ids, Options(files=tuple(files)), {}, "--collect-only"):
+        for event in launch.events(ids, Options(files=tuple(files)), listing=True):
             terminal.show_claims(event["claims"], terminal.console())
 
 
 def _run(
-    ids: list[str],
-    options: Options,
-    out: Path | None,
-    stored: dict[str, Any],
-    earlier: Report | None = None,
+    ids: list[str], options: Options, out: Path | None, earlier: Report | None = None, **stored: Any
 ) -> Report:
+    """All reports are written at the start and after each claim, so none outlives its run."""
     report, log = None, terminal.console(stderr=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        junit = Path(scratch, "junit.xml")
-        try:
-            with (
-                progress_bar(log) as progress,
-                closing(launch.events(ids, options, stored, f"--junitxml={junit}")) as events,
-            ):
-                task = progress.add_task("loading the claims", total=None)
-                for event in events:
-                    if event["event"] == "collected":
-                        pending = [claim["id"] for claim in event["claims"]]
-                        report = Report(options, event["environment"], event["data"], pending)
-                        progress.update(task, total=len(report.pending))
-                        if out:
-                            out.mkdir(parents=True, exist_ok=True)
-                            tempfile.TemporaryFile(
-                                dir=out
-                            ).close()  # Fail now, not after the first claim.
-                    elif event["event"] == "started":
-                        progress.update(task, description=event["id"])
-                    elif report:
-                        report.add(result := Result.from_json(event["result"]))
-                        if out:
-                            report.write(out)
-                            if result.counterexample is not None:
-                                counterexamples.save(result, options, out)
-                        log.print(
-                            Text(f"{result.id}: ")
-                            + terminal.verdict_text(result)
-                            + f" ({result.seconds:.1f} s)"
-                        )
-                        progress.advance(task)
-        finally:
-            if report and report.claims:
-                _present(report, earlier, junit, out)
+    try:
+        with (
+            progress_bar(log) as progress,
+            closing(launch.events(ids, options, **stored)) as events,
+        ):
+            task = progress.add_task("loading the claims", total=None)
+            for event in events:
+                if event["event"] == "collected":
+                    options = Options(**event["options"])
+                    pending = [claim["id"] for claim in event["claims"]]
+                    report = Report(options, event["environment"], event["data"], pending)
+                    progress.update(task, total=len(pending))
+                    _write(report, earlier, out)
+                elif event["event"] == "started":
+                    progress.update(task, description=event["id"])
+                elif report:
+                    report.add(result := Result.from_json(event["result"]))
+                    if out and result.counterexample is not None:
+                        counterexamples.save(result, options, out)
+                    _write(report, earlier, out)
+                    verdict = Text(f"{result.id}: ") + terminal.verdict_text(result)
+                    log.print(verdict + f" ({result.seconds:.1f} s)")
+                    progress.advance(task)
+    finally:
+        if report and report.claims:
+            terminal.show_report(report, _moved(earlier, report), terminal.console())
+            if out:
+                typer.echo(f"Reports are in {out}; open {out / 'report.html'}")
     if report is None:
         raise UsageError("no claims were found")
     return report
 
 
-def _present(report: Report, earlier: Report | None, junit: Path, out: Path | None) -> None:
-    from rntk_verify.verify.reports.pages import write_pages
+def _write(report: Report, earlier: Report | None, out: Path | None) -> None:
+    if out:
+        from rntk_verify.verify.reports.pages import write_pages
 
-    moved = list(moves(earlier, report)) if earlier else None
-    if out:
-        if junit.exists():
-            write_atomically(out / "junit.xml", junit.read_text(encoding="utf-8"))
-        else:
-            (out / "junit.xml").unlink(missing_ok=True)  # It would describe an earlier run.
-        write_pages(report, moved, out)
-    terminal.show_report(report, moved, terminal.console())
-    if out:
-        typer.echo(f"Reports are in {out}; open {out / 'report.html'}")
+        out.mkdir(parents=True, exist_ok=True)
+        report.write(out)
+        write_pages(report, _moved(earlier, report), out)
+
+
+def _moved(earlier: Report | None, report: Report) -> list[Move] | None:
+    return list(moves(earlier, report)) if earlier else None

@@ -93,8 +93,8 @@ def calibrate(
 def run_sweep(
     cells: "list[Cell]", out: Path, scheduler: str | None, local: dict[str, Any]
 ) -> "list[Row]":
+    from rntk_verify.checking.runs import usable_device
     from rntk_verify.experiments.sweep import Sweep
-    from rntk_verify.verify.run import usable_device
 
     if not scheduler:
         usable_device(cells[0].device)

@@ -89,6 +89,7 @@ class _Column:
         if not self.words:
             return np.unique(self.values, return_inverse=True)[1]
         texts = [unicodedata.normalize("NFKC", str(value)).casefold() for value in self.values]
+        texts = [" ".join(text.split()).rstrip(".") for text in texts]
         return np.unique(texts, return_inverse=True)[1]
 
     @property

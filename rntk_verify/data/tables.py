@@ -71,12 +71,14 @@ def _numbers_or_text(cells: pd.Series) -> np.ndarray:
 def _header_and_body(
     cells: pd.DataFrame, header: bool | None
 ) -> tuple[list[str] | None, pd.DataFrame]:
-    """Rows without numbers at the top are titles; the last is the header if it fills the row."""
+    """Rows without numbers at the top are titles, but for one that fills the columns."""
     rows = cells.to_numpy()
     start = next((i for i, row in enumerate(rows) if any(map(_is_number, row))), len(rows))
     if len(rows) - start < 2:
         raise ValueError("it must hold two or more rows of numbers")
-    names = [cell.strip() for cell in rows[start - 1]] if start else []
+    # Of several rows of words, the header has the most different ones: units and groups repeat.
+    above = [[cell.strip() for cell in row] for row in rows[:start]]
+    names = max(above, key=lambda row: len(set(row) - {""}), default=[])
     if sum(map(bool, names)) < max(2, rows.shape[1] - 1):
         if header is None:
             header = _is_header(rows[start], rows[start + 1 :][:1000], cells.index[start] + 1)

@@ -4,19 +4,21 @@ import inspect
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rntk_verify import __version__
+from rntk_verify.checking.catalogue import BUILT_IN, select
+from rntk_verify.checking.launch import split_targets
+from rntk_verify.checking.runs import check_claim
 from rntk_verify.experiments.experiment import grouped
 from rntk_verify.experiments.sweep import Cell, Row
 from rntk_verify.seeds import stream
-from rntk_verify.verify import statistics
-from rntk_verify.verify.claims import Claim
-from rntk_verify.verify.options import require_known
-from rntk_verify.verify.run import check_claim
-from rntk_verify.verify.runner.launch import split_targets
-from rntk_verify.verify.runner.loading import claims_in, source_digest
+from rntk_verify.verify.claims.declaration import Claim
+from rntk_verify.verify.claims.loading import claims_in, source_digest
+from rntk_verify.verify.evidence import statistics
 
 ALPHA, TRIALS = 0.002, 20_000  # about the level at which a quick run judges an interval
 NOISES = {
@@ -30,24 +32,16 @@ def cells(
     targets: list[str], seeds: range, fault_seeds: range, profile: str, device: str
 ) -> list[Cell]:
     files, ids = split_targets(targets)
-    sources = {
-        id: source for source in [""] * bool(ids or not files) + files for id in claims_in(source)
-    }
-    for id in ids:
-        require_known(id, sources, "claim")
+    claims = select(ids, files)
+    sources = {claim.id: file for file in files for claim in claims_in(Path(file))}
+    digests = {source: source_digest(Path(source or BUILT_IN)) for source in ["", *files]}
 
     def cell(function: str, id: str, seed: int, **more: object) -> Cell:
-        code = f"{__version__}-{source_digest(sources[id])}"  # Edited claims must not take up old verdicts.
-        settings = {
-            "source": sources[id],
-            "code": code,
-            "claim": id,
-            "seed": seed,
-            "profile": profile,
-        }
+        source = sources.get(id, "")
+        code = f"{__version__}-{digests[source]}"  # Edited claims must not take up old verdicts.
+        settings = {"source": source, "code": code, "claim": id, "seed": seed, "profile": profile}
         return Cell(f"{__name__}:{function}", 1, settings | more, device)
 
-    claims = [claims_in(sources[id])[id] for id in ids or sources]
     found = [cell("verdict", c.id, seed, control=False) for seed in seeds for c in claims]
     found += [
         cell("verdict", c.id, seed, control=True)
@@ -63,8 +57,12 @@ def cells(
     ]
 
 
-def verdict(*, source: str, code: str, claim: str, **options: object) -> list[Row]:
-    result = check_claim(claims_in(source)[claim], **options)  # type: ignore[arg-type]
+def _claim(source: str, id: str) -> Claim[Any]:
+    return select([id], [source] if source else [])[0]
+
+
+def verdict(*, source: str, code: str, claim: str, **options: Any) -> list[Row]:
+    result = check_claim(_claim(source, claim), **options)
     return [{"verdict": result.verdict, "expected": result.expected, "reason": result.reason}]
 
 
@@ -75,7 +73,7 @@ def _size(claim: Claim) -> float | None:
 
 def smallest_fault(*, source: str, code: str, claim: str, **options: object) -> list[Row]:
     """Quarter the fault's `size` until the claim misses it, at most 12 times."""
-    original, smallest = claims_in(source)[claim], None
+    original, smallest = _claim(source, claim), None
     planted = _size(original)
     assert original.fault and planted
     for size in (planted / 4**step for step in range(13)):

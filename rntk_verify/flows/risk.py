@@ -91,7 +91,9 @@ def worst_case_risk(flow: KernelFlow, t: float, noise: float = 0.0) -> float:
     mu = spectrum.eigenvalues.repeat_interleave(spectrum.multiplicities.long()).to(x)
     features = torch.cat([harmonics(x, k) for k in range(last + 1)], dim=1) * mu.sqrt()
     # What the kernel's sections at X have beyond these harmonics, made orthonormal in the RKHS.
-    rest = Eigensystem.of(flow.matrix.whole - features @ features.T, Noise(0, 1e-9))
+    rest = Eigensystem.of(
+        flow.matrix.whole - features @ features.T, Noise(0, 1e-9 * flow.matrix.whole[0, 0].item())
+    )
     whitened = rest.vectors / rest.values.sqrt()
     # The inner products in L² of this basis with r(·, X).
     overlaps = torch.cat([features * mu, (gram - features * mu @ features.T) @ whitened], dim=1).T

@@ -1,5 +1,6 @@
 """A user's function of the inner product, as a kernel."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,26 +57,52 @@ class DotProductKernel:
         )
 
     def error_at(self, theta: Tensor, blur: float = 2 * _EPS) -> Tensor:
-        u = theta.double().cos()
-        values = self.profile(torch.stack([u, u - blur, u + blur]))
-        return (values[1:] - values[0]).abs().amax(dim=0).double() + 4 * torch.finfo(
-            values.dtype
-        ).eps * self._size
+        return self._error(theta.double().cos(), blur)
 
-    @cached_property
-    def _size(self) -> float:
-        return (
-            self.at_angle(torch.linspace(0, torch.pi, 257, dtype=torch.float64)).abs().max().item()
-        )
+    def gram_errors(self, x: Tensor) -> Tensor:
+        """A bound for each entry of `kernel(x)`, far below `gram_error` away from the cusps."""
+        unit = directions(x)
+        errors = self._error(unit @ unit.T, _PRODUCT_ERROR)
+        return errors.fill_diagonal_(4 * self.precision * self._size)
 
     @cached_property
     def error(self) -> float:
-        return self.error_at(torch.linspace(0, torch.pi, 4097, dtype=torch.float64)).max().item()
+        return self.error_at(_angles(4097)).max().item()
 
     @cached_property
     def gram_error(self) -> float:
-        return (
-            self.error_at(torch.linspace(0, torch.pi, 4097, dtype=torch.float64), _PRODUCT_ERROR)
-            .max()
-            .item()
+        return self.error_at(_angles(4097), _PRODUCT_ERROR).max().item()
+
+    @cached_property
+    def precision(self) -> float:
+        """The eps in which the function really computes, whatever dtype it returns.
+
+        Eighth differences over a short stretch cancel what is smooth, and leave the rounding.
+        """
+        noises, offsets = [], torch.arange(9.0, dtype=torch.float64)
+        for step in (1.37 * 2.0**-24, 1.37 * 2.0**-18, 1.37 * 2.0**-13):
+            gaps = torch.logspace(math.log10(80 * step), -0.01, 64, dtype=torch.float64)
+            values = self.profile(
+                torch.cat([1 - gaps, gaps - 1])[:, None] + step * offsets
+            ).double()
+            slopes = values.diff().abs().amax(dim=1) / step
+            noise = values.diff(n=8).abs()[:, 0] / 100 / (self._size + slopes).clamp(min=1e-300)
+            noises.append(noise.topk(4).values[-1].item())  # A few stretches may hold a kink.
+        stated = torch.finfo(self.profile(offsets[:1]).dtype).eps
+        coarse = (
+            torch.finfo(dtype).eps for dtype in (torch.float32, torch.float16, torch.bfloat16)
         )
+        return max([stated, *(eps for eps in coarse if max(noises) > eps / 100)])
+
+    def _error(self, u: Tensor, blur: float) -> Tensor:
+        blur = max(blur, 2 * self.precision)
+        values = self.profile(torch.stack([u, u - blur, u + blur])).double()
+        return (values[1:] - values[0]).abs().amax(dim=0) + 4 * self.precision * self._size
+
+    @cached_property
+    def _size(self) -> float:
+        return self.at_angle(_angles(257)).abs().max().item()
+
+
+def _angles(count: int) -> Tensor:
+    return torch.linspace(0, torch.pi, count, dtype=torch.float64)

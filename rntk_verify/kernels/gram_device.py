@@ -86,7 +86,7 @@ def _from_products(
 def _run(function: Callable[..., Any], fuse: bool, *arguments: Tensor) -> Any:
     if not fuse:
         return function(*arguments)
-    with torch.compiler.config.patch(recompile_limit=256):
+    with torch.compiler.config.patch(recompile_limit=256):  # type: ignore[attr-defined]
         return _compiled(function)(*arguments)
 
 

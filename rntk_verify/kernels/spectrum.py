@@ -82,12 +82,9 @@ def mercer_spectrum(kernel: Kernel, dim: int, max_degree: int = 256) -> Spectrum
     (coarse, _), (fine, kernel_error) = (
         _integrate(kernel, dim, len(counts), order) for order in (40, 47)
     )
+    size = kernel.at_angle(torch.linspace(0, math.pi, 9, dtype=torch.float64)).abs().max()
     # An error e in r moves μ_k by at most E|e·P_k| ≤ √(E e²/N). The recurrence and the weight add their rounding.
-    rounding = (
-        epsilon(fine)
-        * (8 + 2 * (torch.arange(len(counts)) + dim).sqrt())
-        * fine[0].abs().clamp(min=1)
-    )
+    rounding = epsilon(fine) * (8 + 2 * (torch.arange(len(counts)) + dim).sqrt()) * size
     # The two rules may agree by chance at one degree, but not at all its neighbours.
     spread = torch.max_pool1d(
         ((fine - coarse).abs() * multiplicities.sqrt())[None], 17, stride=1, padding=8

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from rntk_verify.inputs import as_rows
 from rntk_verify.memory import allocate
-from rntk_verify.networks.passes import gram_of_gradients
+from rntk_verify.networks.passes import gram_of_gradients, output_scale
 
 if TYPE_CHECKING:
     from rntk_verify.networks.residual import ResidualNetwork
@@ -57,4 +58,8 @@ class Factorised:
         return self.net.with_weights(weights)
 
     def size(self) -> Tensor:
-        return self.kernel().double().trace().sqrt()  # since every weight is of size 1
+        trained = self.kernel().double().trace().sqrt()  # since every weight is of size 1
+        # With a small branch scale, the skip path's terms are the larger ones.
+        net = self.net
+        skipped = output_scale(net.depth, net.branch_scale, net.normalized) / 4
+        return trained.clamp(min=skipped * math.sqrt(self.outputs.numel()))

@@ -47,7 +47,9 @@ class Dense:
             weight.detach().contiguous() for weight in trained_weights(net)
         )
 
-    inputs = staticmethod(model_inputs)
+    @staticmethod
+    def inputs(net: nn.Module, x: Tensor) -> Tensor:
+        return model_inputs(net, x)
 
     @staticmethod
     def adopt(net: nn.Module, x: Tensor) -> int:

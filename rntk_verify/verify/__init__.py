@@ -1,1 +1,1 @@
-"""Claims, the search for counterexamples, verdicts and reports."""
+"""The engine: claims, evidence, the search for counterexamples, verdicts and reports."""

@@ -35,6 +35,15 @@ class Options:
     kernel: str | None = None
     model: str | None = None
     files: tuple[str, ...] = ()
+    label: str | None = None
+    ignore: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    header: bool | None = None
+
+    @property
+    def own(self) -> list[str]:
+        """Which of the user's objects the run is about."""
+        return [name for name in ("kernel", "model") if getattr(self, name)]
 
     def __post_init__(self) -> None:
         require_known(self.profile, list(Profile), "profile")

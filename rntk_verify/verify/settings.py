@@ -28,16 +28,16 @@ def parse_settings(pairs: list[str]) -> dict[str, str]:
 
 
 def parse_value(name: str, text: str, hint: Any, owner: str) -> Any:
-    """`hint` is int, float, str, bool or a `Literal`, perhaps with a `Range`; or None, to go by the text."""
+    """`hint` is int, float, str, bool or a `Literal`, perhaps with a `Range`."""
     kind, *notes = get_args(hint) if get_origin(hint) is Annotated else [hint]
     if get_origin(kind) is Literal or kind is bool:
         choices = {str(choice).lower(): choice for choice in get_args(kind) or (True, False)}
         if text.lower() not in choices:
             raise UsageError(f"--set {name} takes one of {', '.join(choices)}, got {text!r}")
         return choices[text.lower()]
-    if kind not in (int, float, str, None):
+    if kind not in (int, float, str):
         raise UsageError(f"--set cannot give {name}: it is not a number or a word in {owner}")
-    value = _converted(name, text, [kind] if kind else [int, float, str])
+    value = _converted(name, text, kind)
     for allowed in notes:
         if isinstance(allowed, Range) and not allowed.least <= value <= allowed.most:
             raise UsageError(
@@ -46,12 +46,10 @@ def parse_value(name: str, text: str, hint: Any, owner: str) -> Any:
     return value
 
 
-def _converted(name: str, text: str, kinds: list[type]) -> Any:
-    for kind in kinds:
-        with suppress(ValueError):
-            value = kind(text)
-            if kind is not float or not math.isnan(value):
-                return value
-    raise UsageError(
-        f"--set {name} takes {'an integer' if kinds == [int] else 'a number'}, got {text!r}"
-    )
+def _converted(name: str, text: str, kind: type) -> Any:
+    with suppress(ValueError):
+        value = kind(text)
+        if kind is not float or not math.isnan(value):
+            return value
+    expected = "an integer" if kind is int else "a number"
+    raise UsageError(f"--set {name} takes {expected}, got {text!r}")

@@ -1,11 +1,11 @@
-"""Hypothesis strategies for claims, and the types that tell `--set` what an input may be.
+"""Hypothesis strategies for claims. They use the mathematics; the engine never uses them.
 
 Arrays are drawn as a structure and a seed for their generic part, since Hypothesis's buffer is small.
 Matrices and vectors shrink toward the identity and zero, so that a counterexample can be checked by hand.
 """
 
 import math
-from typing import Annotated
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,28 +13,20 @@ from hypothesis import strategies as st
 from torch import Tensor
 
 from rntk_verify.numerics.matrices import orthonormal, symmetric_part
-from rntk_verify.numerics.sphere import directions
+from rntk_verify.numerics.sphere import directions, project_to_sphere
 from rntk_verify.seeds import stream
-from rntk_verify.verify.cases import Points, by_profile
-from rntk_verify.verify.settings import Range
-
-Depth = Annotated[int, Range(1, 1000)]
-BranchScale = Annotated[float, Range(1e-6, 100)]
-Dim = Annotated[int, Range(2, 100_000)]
-Width = Annotated[int, Range(1, 8192)]
-Hidden = Annotated[int, Range(1, 256)]
-Steps = Annotated[int, Range(1, 100_000)]
-Replicates = Annotated[int, Range(3, 100_000)]
+from rntk_verify.verify.claims.inputs import Rows, by_profile, ranged
 
 
 def depths(least: int = 2, most: int = 32) -> st.SearchStrategy[int]:
-    return st.integers(least, most)
+    return ranged(st.deferred(lambda: st.integers(least, most)), 1, 1000)
 
 
 def dims(least: int = 2, most: int = 8) -> st.SearchStrategy[int]:
-    return st.integers(least, most)
+    return ranged(st.deferred(lambda: st.integers(least, most)), 2, 100_000)
 
 
+@partial(ranged, least=1e-6, most=100)
 def branch_scales(depth: int) -> st.SearchStrategy[float]:
     """The paper's range: L^(−γ) with ½ < γ ≤ 1, or a constant below 1."""
     constants = st.integers(-45, 49).map(lambda step: (50 + step) / 100)
@@ -89,10 +81,14 @@ def points(
     *,
     data_rows: int | by_profile | None = None,
     data_examples: int | None = None,
-) -> Points:
+) -> Rows:
     """An input for `cases`, after `dim`: `point_sets`, or under `--data` a subsample of the user's points."""
-    return Points(
-        lambda dim: point_sets(dim, min_size, max_size), data_rows or max_size, data_examples
+    return Rows(
+        source=lambda dim: point_sets(dim, min_size, max_size),
+        count=data_rows or max_size,
+        examples=data_examples,
+        prepare=lambda rows: project_to_sphere(rows.double()),
+        implied=lambda rows: {"dim": rows.shape[1]},
     )
 
 

@@ -1,5 +1,7 @@
 """What a check concludes. Nothing here imports torch: the command line reads these too."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -47,6 +49,20 @@ class Result:
     seconds: float = 0.0
     inputs: list[str] = field(default_factory=list)
     premises: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)  # those of --data, --kernel and --model
+    choices: str = ""  # what Hypothesis chose in drawing the counterexample
+
+    @property
+    def caveat(self) -> str:
+        """What must stand beside the verdict."""
+        return f"{' and '.join(self.unused)} not used" if self.unused else ""
+
+    def explanation(self) -> Iterator[str]:
+        """The lines of a failed test."""
+        yield f"{self.id} is {self.verdict}, but should be {self.expected}. {self.reason}"
+        for found in self.findings:
+            line = f"{found.what}: {found.measured} {found.bound} ({found.verdict})"
+            yield found.details.get("traceback", f"{line} at {describe_case(found.case)}")
 
     @property
     def headline(self) -> Finding | None:
@@ -70,6 +86,28 @@ class Result:
         return self.verdict != self.expected and self.verdict in (*fail_on, Verdict.SUPPORTED)
 
 
+def by_name(findings: Iterable[Finding]) -> dict[tuple[str, int], Finding]:
+    """Evidence may share a name, so each finding goes by its name and its turn with that name."""
+    turns: Counter[str] = Counter()
+    named = {}
+    for found in findings:
+        named[found.what, turns[found.what]] = found
+        turns[found.what] += 1
+    return named
+
+
+def shown(*numbers: float, digits: int = 4, most: int = 17) -> list[str]:
+    """The numbers with enough digits, up to `most`, to tell them from each other and from 0 and ±1.
+
+    >>> shown(0.99997, 0.12345), shown(2.00001, 2)
+    (['0.99997', '0.12345'], ['2.00001', '2'])
+    """
+    distinct = {*numbers, 0, 1, -1}
+    while digits < most and len({f"{number:.{digits}g}" for number in distinct}) < len(distinct):
+        digits += 1
+    return [f"{number:.{digits}g}" for number in numbers]
+
+
 def describe_case(case: dict[str, Any], longest: int = 100) -> str:
     """The stored values of a case on one line, with large arrays reduced to their shape."""
 
@@ -81,6 +119,6 @@ def describe_case(case: dict[str, Any], longest: int = 100) -> str:
             return text if len(text) <= longest else f"<{'×'.join(map(str, value['shape']))} array>"
         if isinstance(value, list):
             return f"[{', '.join(map(describe, value))}]"
-        return f"{value:.6g}" if isinstance(value, float) else str(value)
+        return shown(value, digits=6)[0] if isinstance(value, float) else str(value)
 
     return ", ".join(f"{name}={describe(value)}" for name, value in case.items())

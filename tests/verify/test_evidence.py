@@ -7,7 +7,7 @@ import torch
 from scipy import stats
 
 import rntk_verify as rv
-from rntk_verify.verify.statistics import frequency_interval, mean_interval, slope_interval
+from rntk_verify.verify.evidence.statistics import frequency_interval, mean_interval, slope_interval
 
 SIZES = 2.0 ** np.arange(4, 10)
 
@@ -24,7 +24,12 @@ def noisy(exponent, noise, replicates=20):
         (rv.at_most("x", [1, 2], 2), "supported"),
         (rv.at_most("x", [1, 2 + 1e-9], 2), "refuted"),
         (rv.at_most("x", [1, 2 + 1e-9], 2, rounding=1e-8), "supported"),
-        (rv.at_most("x", [0, 1e-300], [5, 0]), "refuted"),
+        (rv.at_most("x", [0, 1e-300], [5, 0], rounding=0), "refuted"),
+        (rv.at_most("x", [0, 1e-300], [5, 0]), "inconclusive"),
+        (rv.at_most("x", 10**15 + 1, 10**15), "refuted"),
+        (rv.on_average("x", np.zeros(50), at_most=1), "inconclusive"),
+        (rv.on_average("x", np.zeros(50, bool), at_most=0.2), "supported"),
+        (rv.rate("x", SIZES, noisy(-1, 0), at_least=0), "inconclusive"),
         (rv.at_most("x", -3, -2), "supported"),
         (rv.at_least("x", -1e-9, 0, rounding=1e-10), "refuted"),
         (rv.at_least("x", [3, -1], 2), "refuted"),
@@ -121,3 +126,24 @@ def test_sides_that_do_not_fit_together_are_named():
         rv.at_most("gap", [1, 2], [1, 2, 3])
     with pytest.raises(ValueError, match="lies above"):
         rv.on_average("m", [1, 2, 3], at_least=2, at_most=1)
+
+
+@pytest.mark.parametrize("size", ["boolean", "one", "exponential"])
+def test_rare_events_give_no_wrong_verdict(size):
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        hits = rng.random(50) < 0.01
+        samples = {
+            "boolean": hits,
+            "one": hits * 1.0,
+            "exponential": hits * rng.exponential(size=50),
+        }
+        assert rv.on_average("p", samples[size], at_least=0.005).judge(1e-3).verdict != "refuted"
+        assert rv.on_average("p", samples[size], at_most=1e-4).judge(1e-3).verdict != "supported"
+
+
+def test_numbers_that_differ_are_printed_apart():
+    assert rv.equal("x", 0.9999997, 1).judge(0.1).measured == "0.9999997 (off by 3.0e-07)"
+    assert rv.at_most("x", 0.9997, 1).judge(0.1).measured == "0.9997 (0.9997 of the bound)"
+    finding = rv.on_average("x", 0.9997 + 1e-6 * noisy(0, 1), at_least=1).judge(0.1)
+    assert finding.verdict == "refuted" and finding.measured.startswith("0.9997")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rntk_verify.verify.reports.report import Report
-from rntk_verify.verify.verdicts import Finding
+from rntk_verify.verify.verdicts import Finding, by_name
 
 
 class Move(NamedTuple):
@@ -20,10 +20,10 @@ def moves(baseline: Report, report: Report) -> Iterator[Move]:
     for result in report.claims:
         if (old := earlier.get(result.id)) is None or old.verdict != result.verdict:
             yield Move(result.id, "verdict", old.verdict if old else "not run", result.verdict)
-        figures = {found.what: found for found in old.findings} if old else {}
-        for found in result.findings:
-            if found.what in figures and _moved(figures[found.what], found):
-                yield Move(result.id, found.what, figures[found.what].measured, found.measured)
+        figures = by_name(old.findings if old else [])
+        for key, found in by_name(result.findings).items():
+            if key in figures and _moved(figures[key], found):
+                yield Move(result.id, found.what, figures[key].measured, found.measured)
 
 
 def _moved(old: Finding, new: Finding) -> bool:

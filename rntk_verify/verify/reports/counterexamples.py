@@ -12,32 +12,36 @@ from rntk_verify.verify.reports.report import SCHEMA, Report, read_json
 from rntk_verify.verify.verdicts import Result
 
 
-def _subject(options: Options) -> str:
+def _about(options: Options) -> list[str | None]:
     """A counterexample says nothing about another kernel, model or data set."""
-    named = [options.kernel, options.model, options.data]
-    return "-" + hashlib.sha256(json.dumps(named).encode()).hexdigest()[:8] if any(named) else ""
+    return [options.kernel, options.model, options.data]
 
 
 def save(result: Result, options: Options, out: Path) -> None:
     (folder := out / "counterexamples").mkdir(exist_ok=True)
+    pins = sorted(pin for pin in options.settings.items() if pin[0] in result.inputs)
+    context = [*_about(options), *pins]
+    suffix = (
+        "-" + hashlib.sha256(json.dumps(context).encode()).hexdigest()[:8] if any(context) else ""
+    )
     content = {
         "schema": SCHEMA,
         "id": result.id,
         "case": result.counterexample,
+        "choices": result.choices,
         "options": asdict(options),
     }
-    write_atomically(folder / f"{result.id}{_subject(options)}.json", json.dumps(content, indent=1))
+    write_atomically(folder / f"{result.id}{suffix}.json", json.dumps(content, indent=1))
 
 
-def stored_for(options: Options, out: Path) -> dict[str, Any]:
-    """The cases under `out` that are about the same subject, by claim."""
-    found = (to_replay(path) for path in sorted(out.glob("counterexamples/[!.]*.json")))
-    return {
-        id: case
-        for theirs, cases in found
-        if _subject(theirs) == _subject(options)
-        for id, case in cases.items()
-    }
+def stored_for(options: Options, out: Path) -> dict[str, list[dict[str, Any]]]:
+    """By claim, the cases under `out` that are about the same objects and can be drawn again."""
+    found: dict[str, list[dict[str, Any]]] = {}
+    for path in sorted(out.glob("counterexamples/[!.]*.json")):
+        content = read_json(path)
+        if _about(to_replay(path)[0]) == _about(options) and "choices" in content:
+            found.setdefault(content["id"], []).append(content)
+    return found
 
 
 def to_replay(path: Path) -> tuple[Options, dict[str, Any]]:

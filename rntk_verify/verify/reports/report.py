@@ -18,7 +18,7 @@ SCHEMA = 1
 class Report:
     options: Options
     environment: dict[str, Any]
-    data: dict[str, int] | None
+    data: dict[str, Any] | None
     pending: list[str]  # ids that were selected and have no result
     claims: list[Result] = field(default_factory=list)
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
@@ -35,7 +35,22 @@ class Report:
         surprises = sum(result.verdict != result.expected for result in self.claims)
         found = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
         ending = f"{surprises} not as expected" if surprises else "all as expected"
-        return f"{found}; {ending}" + (f"; {len(self.pending)} not run" if self.pending else "")
+        parts = [found, ending] * bool(found) + [f"{len(self.pending)} not run"] * bool(
+            self.pending
+        )
+        return "; ".join(parts)
+
+    @property
+    def data_summary(self) -> str:
+        """What was read, and which columns were used for what."""
+        if not self.data:
+            return ""
+        points = "labelled points" if self.data.get("labelled") else "points"
+        text = f"Data: {self.data['rows']} {points} of dimension {self.data['dim']}, projected to the sphere."
+        for role, names in self.data.get("columns", {}).items():
+            listed = names if len(names) <= 12 else [*names[:8], "…", names[-1]]
+            text += f" {role.capitalize()}: {', '.join(listed)}." * bool(names)
+        return text
 
     @classmethod
     def read(cls, path: Path) -> "Report":

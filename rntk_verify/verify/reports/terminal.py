@@ -22,13 +22,11 @@ def console(stderr: bool = False) -> Console:
 
 def verdict_text(result: Result) -> Text:
     if result.verdict == result.expected:
-        return Text(
-            result.verdict + (", as expected" if result.verdict == Verdict.REFUTED else ""), "green"
-        )
-    return Text(
-        result.verdict.upper(),
-        "bold yellow" if result.verdict == Verdict.INCONCLUSIVE else "bold red",
-    )
+        text = Text(result.verdict + ", as expected" * (result.verdict == Verdict.REFUTED), "green")
+    else:
+        unclear = result.verdict == Verdict.INCONCLUSIVE
+        text = Text(result.verdict.upper(), "bold yellow" if unclear else "bold red")
+    return text.append(f"; {result.caveat}" if result.caveat else "")
 
 
 def show_report(report: Report, moved: list[Move] | None, out: Console) -> None:
@@ -56,10 +54,7 @@ def show_report(report: Report, moved: list[Move] | None, out: Console) -> None:
         elif result.reason:
             out.print(f"{result.id}: {result.reason}", soft_wrap=True)
     if report.data:
-        points = "labelled points" if report.data.get("labelled") else "points"
-        out.print(
-            f"Data: {report.data['rows']} {points} of dimension {report.data['dim']}, projected to the sphere."
-        )
+        out.print(report.data_summary, soft_wrap=True)
         for result in (result for result in report.claims if result.data):
             out.print(f"  {result.id}: {result.data}")
     if moved:

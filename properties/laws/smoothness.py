@@ -1,0 +1,64 @@
+"""How smooth a kernel is in the angle. Its constants are unknown, so the exponent is measured."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from rntk_verify import Evidence, Kernel, claim, rate, unmet
+
+from ..common import EPS, tentative
+from .subjects import KernelSubject
+
+GRID = 2**14
+STEPS = [math.pi / 4**level for level in range(2, 19)]
+WHAT = "exponent of continuity"
+REMEDY = "a wider bandwidth, or a kernel computed in float64,"
+
+
+def changes_near(kernel: Kernel, centre: float) -> Iterator[tuple[float, float, float]]:
+    """Ever smaller steps, with the kernel's largest change over one of them and its rounding.
+
+    At an end the steps start from it. Elsewhere they follow the largest change.
+    """
+    at_an_end = centre in (0, math.pi)
+    for step in STEPS if at_an_end else [step for step in STEPS if step <= math.pi / GRID]:
+        offsets = torch.arange(-1, 2) if at_an_end else torch.arange(-8, 9)
+        angles = (centre + step * offsets.double()).clamp(0, math.pi)
+        values = kernel.at_angle(angles)
+        # The ends' cosines are exact, so only the last place of the value is lost there.
+        inner = (angles > 0) & (angles < math.pi)
+        errors = torch.where(inner, kernel.error_at(angles), 4 * EPS * values.abs())
+        worst = int((changes := values.diff().abs()).argmax())
+        yield step, changes[worst].item(), errors[worst : worst + 2].sum().item()
+        centre = centre if at_an_end else angles[worst : worst + 2].mean().item()
+
+
+def continuity(kernel: Kernel, at_least: float) -> Iterator[Evidence]:
+    """At both ends, and where the kernel is steepest and bends most, as closely as rounding allows."""
+    grid = torch.linspace(0, math.pi, GRID + 1, dtype=torch.float64)
+    values = kernel.at_angle(grid)
+    inside = [grid[1 + values.diff(n=order)[1:-1].abs().argmax()].item() for order in (1, 2)]
+    yield unmet(WHAT, f"its changes are lost in rounding; {REMEDY} would settle it")
+    for centre in dict.fromkeys([0.0, math.pi, *inside]):
+        clear = [row for row in changes_near(kernel, centre) if row[1] > 200 * row[2]]
+        if len(clear) >= 3:
+            steps, changes, errors = np.array(clear[-3:]).T
+            coarse, fine = np.diff(np.log(changes)) / np.diff(np.log(steps))
+            # A feature narrower than the steps looks like a jump, or has a slope that still moves.
+            settled = abs(fine - coarse) < 0.02 and (fine > 0.1 or changes[-1] > 100 * kernel.error)
+            exponent = rate(WHAT, steps, changes, at_least=at_least, rounding=errors)
+            yield tentative(exponent, REMEDY, unless=settled)
+
+
+@claim("holder", source="for any kernel", examples=1, accepts="kernel")
+def kernel_is_holder_continuous(subject: KernelSubject) -> Iterator[Evidence]:
+    """$|k(θ) − k(θ′)| ≤ C |θ − θ′|^s$ for some $C$, and some $s$ of 0.05 or more."""
+    yield from continuity(subject.kernel, at_least=0.05)
+
+
+@claim("lipschitz", source="for any kernel", examples=1, accepts="kernel")
+def kernel_is_lipschitz(subject: KernelSubject) -> Iterator[Evidence]:
+    """$|k(θ) − k(θ′)| ≤ C |θ − θ′|$ for some $C$: the exponent is 0.95 or more."""
+    yield from continuity(subject.kernel, at_least=0.95)

@@ -1,0 +1,195 @@
+"""Training runs in the lazy regime, which several claims share.
+
+The theorems ask for m ≥ poly(n, 1/λ_0, ‖y‖), which is out of reach for ordinary data. So the default is a few
+well-separated points with small labels, and the proofs' premise λ_min(K_t) ≥ λ_0/2 is measured in every run.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+from torch import Tensor
+
+import rntk_verify as rv
+from rntk_verify import Evidence, Inputs, by_profile, drawn, observed, premise
+from rntk_verify.verify.strategies import dims
+
+from ..common import replicate_count
+from .subjects import Family, KernelFunction
+
+TOLERANCE = 0.01
+
+
+class Regime(Inputs):
+    dim: int = drawn(dims(3, 4))
+    count: int = drawn(st.integers(6, 10), 1, 256)
+    label_norm: float = drawn(0.2, 1e-3, 1e3)  # the target's, in the RKHS
+    noise: float = drawn(0.0, 0, 1e3)
+    max_width: int = drawn(by_profile(1024, 1024, 2048), 16, 8192)
+    replicates: int = replicate_count(32, least=6)
+
+
+@dataclass(frozen=True)
+class Problem:
+    family: Family
+    dim: int
+    count: int
+    label_norm: float
+    noise: float
+    max_width: int
+    replicates: int
+    seed: int
+
+    @classmethod
+    def of(cls, family: Family, regime: Regime) -> "Problem":
+        given: dict[str, Any] = {**vars(regime), "family": family, "seed": rv.new_seed(regime.rng)}
+        return cls(**{field.name: given[field.name] for field in fields(cls)})
+
+    def __post_init__(self) -> None:
+        clear = self.lambda_0 > 1e-6 * self.gram.trace()
+        premise(clear, "λ_0 stands above float32's rounding", "fewer points would settle it")
+
+    @cached_property
+    def target(self) -> rv.RKHSTarget:
+        return self.family.target(self.dim, self.label_norm, self.seed)
+
+    @cached_property
+    def data(self) -> tuple[Tensor, Tensor]:
+        x = rv.separated_points(self.count, self.dim, seed=self.seed).to(self.family.device)
+        return x, rv.add_noise(self.target(x), self.noise, seed=self.seed)
+
+    @cached_property
+    def gram(self) -> Tensor:
+        return self.family.limit(self.dim, self.max_width, self.seed)(self.data[0])
+
+    @property
+    def lambda_0(self) -> float:
+        return torch.linalg.eigvalsh(self.gram)[0].item()
+
+    def train(
+        self, width: int, seed: int, dtype: torch.dtype | None = None
+    ) -> Iterator[rv.FlowState[Any]]:
+        (x, y), dtype = self.data, dtype or self.family.dtype
+        net = self.family.network(self.dim, width, seed, dtype)
+        return self.family.network_flow(net, x.to(dtype), y, tolerance=TOLERANCE).steps()
+
+
+class Summary(NamedTuple):
+    """Of one run: the least λ_min(K_t)/λ_0, and then suprema over all t. They mean nothing outside the premise."""
+
+    laziness: float
+    movement: float = math.nan
+    kernel_gap: float = math.nan
+    risk_gap: float = math.nan
+    distance: float = math.nan
+
+
+def require_lazy(laziness: np.ndarray, width: int) -> np.ndarray:
+    """Which runs meet the premise. The theorems let it fail in a few."""
+    lazy = laziness >= 1 / 2
+    premise(
+        lazy.mean() >= 2 / 3,
+        "λ_min(K_t) ≥ λ_0/2",
+        f"it held in only {lazy.sum()} of {len(lazy)} runs at width {width}; "
+        "a larger width, fewer points or smaller labels would settle it",
+    )
+    return lazy
+
+
+class Runs(NamedTuple):
+    widths: list[int]
+    summaries: dict[
+        str, np.ndarray
+    ]  # each field of `Summary` for the lazy runs, as (replicates, widths)
+    regime: list[Evidence]
+
+
+def shared_runs(problem: Problem) -> Runs:
+    rng, columns, outside = np.random.default_rng(problem.seed), [], 0.0
+    # Narrow networks are noisy and cheap, so a replicate averages several.
+    groups = {problem.max_width // 16: 3, problem.max_width // 4: 1, problem.max_width: 1}
+    y = problem.data[1]
+    needed = (
+        (y @ torch.linalg.solve(problem.gram, y)).sqrt().item()
+    )  # how far the weights must move to fit y
+    premise(
+        needed <= min(groups) ** (1 / 4) / 2,
+        "the labels' RKHS norm is at most m^(1/4)/2",
+        f"it is {needed:.2g} at width {min(groups)}; a larger width or smaller labels would settle it",
+    )
+    for width, group in groups.items():
+        table = np.array(
+            [
+                _summarise(problem, width, rv.new_seed(rng))
+                for _ in range(group * problem.replicates)
+            ]
+        )
+        lazy = require_lazy(table[:, 0], width)
+        outside = max(outside, 1 - lazy.mean())
+        columns.append(
+            table[lazy][: lazy.sum() // group * group]
+            .reshape(-1, group, table.shape[1])
+            .mean(axis=1)
+        )
+    kept = np.stack([column[: min(map(len, columns))] for column in columns], axis=1)
+    regime = [
+        observed("points n", problem.count),
+        observed("labels' RKHS norm", needed),
+        observed("share of runs outside λ_min(K_t) ≥ λ_0/2", outside),
+    ]
+    return Runs(
+        list(groups), dict(zip(Summary._fields, np.moveaxis(kept, -1, 0), strict=True)), regime
+    )
+
+
+@lru_cache(maxsize=8192)  # The next claim asks for the same runs.
+@torch.no_grad()
+def _summarise(problem: Problem, width: int, seed: int) -> Summary:
+    (x, y), lambda_0, kernel = (
+        problem.data,
+        problem.lambda_0,
+        problem.family.limit(problem.dim, width, seed),
+    )
+    probes = rv.separated_points(48, problem.dim, seed=seed).to(x)
+    gram, least, seen = kernel(probes), math.inf, None
+    inputs = probes.to(problem.family.dtype)
+    times, fits, extremes = [], [], []
+    for state in problem.train(width, seed):
+        least = min(least, state.smallest_eigenvalue / lambda_0)
+        if least < 1 / 2:
+            return Summary(least)
+        # The weights move only as the residual does, so a fifth of its way is a fine enough grid in time.
+        if (
+            seen is not None
+            and state.time < math.inf
+            and (state.residual - seen).norm() < 0.2 * y.norm()
+        ):
+            continue
+        seen, gaps = state.residual, (state.network.tangent_kernel(inputs) - gram).abs()
+        extremes.append([state.movement.max().item(), gaps.max().item()])
+        times.append(state.time)
+        fits.append(state.network(inputs))
+    pair = probes[list(divmod(int(gaps.argmax()), len(probes)))]
+    movement, kernel_gap = np.max(extremes, axis=0)
+    f, truth = torch.stack(fits), problem.target(probes)
+    f_limit = problem.family.kernel_flow(kernel, x, y).predict(probes, times)
+    risk_gap = ((f - truth).square() - (f_limit - truth).square()).mean(dim=1).abs().max().item()
+    distance = (f - f_limit).square().mean(dim=1).max().sqrt().item()
+    kernel_gap = max(kernel_gap, _climb(state.network, kernel, pair, seed, inputs.dtype))
+    # Relative to the kernel, or one that vanishes with the width would seem to converge.
+    return Summary(least, movement, kernel_gap / gram.abs().max().item(), risk_gap, distance)
+
+
+def _climb(net: Any, kernel: KernelFunction, pair: Tensor, seed: int, dtype: torch.dtype) -> float:
+    """A larger gap near the worst pair of the probes, by random search in shrinking neighbourhoods."""
+    for index, radius in enumerate((0.25, 0.08)):
+        steps = radius * rv.sample_sphere(14, pair.shape[1], seed=seed + index).to(pair)
+        points = torch.cat([pair, rv.project_to_sphere(pair.repeat(7, 1) + steps)])
+        gaps = (net.tangent_kernel(points.to(dtype)) - kernel(points)).abs()
+        pair = points[list(divmod(int(gaps.argmax()), len(points)))]
+    return gaps.max().item()

@@ -1,0 +1,1 @@
+"""[ODE]: Choromanski et al., An Ode to an ODE, arXiv 2006.11421."""

@@ -1,0 +1,151 @@
+"""Planted faults. Each changes the subject, never a bound, and some claim must notice."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rntk_verify import AngleKernel, FlowState, Kernel, KernelFlow, NetworkFlow, ResidualNetwork
+
+from .subject import ResidualSubject
+
+
+def _with_kernel(
+    subject: ResidualSubject, change: Callable[[Kernel, Tensor], Tensor]
+) -> ResidualSubject:
+    def kernel(depth: int, branch_scale: float) -> Kernel:
+        r = subject.kernel(depth, branch_scale)
+        return AngleKernel(lambda theta: change(r, theta), r.error, r.gram_error)
+
+    return subject.but(kernel=kernel)
+
+
+def clamped_inner_product(subject: ResidualSubject, size: float = 0.05) -> ResidualSubject:
+    """The angle is kept above `size`, as code does that clamps u to keep gradients finite."""
+    return _with_kernel(subject, lambda r, theta: r.at_angle(theta.clamp(min=size)))
+
+
+def jitter_on_the_diagonal(subject: ResidualSubject, size: float = 0.01) -> ResidualSubject:
+    """`size` is added where two points coincide."""
+    return _with_kernel(subject, lambda r, theta: r.at_angle(theta) + size * (theta == 0))
+
+
+def square_root_cusp(subject: ResidualSubject, size: float = 0.2) -> ResidualSubject:
+    """A share `size` of the kernel is exp(−√θ), which is positive definite too, but rougher."""
+    return _with_kernel(
+        subject, lambda r, theta: (1 - size) * r.at_angle(theta) + size * (-theta.sqrt()).exp()
+    )
+
+
+def misscaled_output(subject: ResidualSubject, size: float = 0.1) -> ResidualSubject:
+    """The network's output is too large by the share `size`."""
+    return subject.but(
+        draw_tangent_kernel=lambda *args, **options: (
+            (1 + size) ** 2 * subject.draw_tangent_kernel(*args, **options)
+        )
+    )
+
+
+def _with_network(
+    subject: ResidualSubject, change: Callable[[ResidualNetwork], object]
+) -> ResidualSubject:
+    def network(*args: Any, **options: Any) -> ResidualNetwork:
+        net = subject.network(*args, **options)
+        with torch.no_grad():
+            change(net)
+        return net
+
+    return subject.but(network=network)
+
+
+def imperfect_mirror(subject: ResidualSubject, size: float = 0.01) -> ResidualSubject:
+    """The last matrix of the second copy is too large by the share `size`."""
+    return _with_network(subject, lambda net: [*net.parameters()][-1].mul_(1 + size * net.mirrored))
+
+
+def doubled_variance(subject: ResidualSubject, size: float = 1.0) -> ResidualSubject:
+    """The weights have variance 1 + `size`. At 2, He's factor is in them as well as in the layer."""
+    return _with_network(
+        subject, lambda net: [weight.mul_(math.sqrt(1 + size)) for weight in net.parameters()]
+    )
+
+
+def heavy_tails(subject: ResidualSubject) -> ResidualSubject:
+    """The weights have unit variance, but are fifth powers of Gaussians."""
+    return _with_network(
+        subject, lambda net: [weight.pow_(5).div_(math.sqrt(945)) for weight in net.parameters()]
+    )
+
+
+def growing_embedding(subject: ResidualSubject, size: float = 0.25) -> ResidualSubject:
+    """The input layer grows as the width to the power `size`."""
+    return _with_network(subject, lambda net: net.embedding.mul_(net.width**size))
+
+
+def units_on_the_kink(subject: ResidualSubject) -> ResidualSubject:
+    """Half the rows of each W start a thousand times too small, so that any change flips their units."""
+    return _with_network(subject, lambda net: [w[::2].mul_(1e-3) for w in [*net.parameters()][::2]])
+
+
+def capped_width(subject: ResidualSubject) -> ResidualSubject:
+    """The network has 256 units, whatever it is asked for."""
+    return subject.but(
+        network=lambda dim, width, *args, **options: subject.network(dim, 256, *args, **options)
+    )
+
+
+def _with_states(
+    subject: ResidualSubject, change: Callable[[FlowState], FlowState]
+) -> ResidualSubject:
+    class Flow(NetworkFlow):
+        def steps(self) -> Iterator[FlowState]:
+            return map(change, super().steps())
+
+    return subject.but(network_flow=Flow)
+
+
+def slow_clock(subject: ResidualSubject, size: float = 3.0) -> ResidualSubject:
+    """Training takes 1 + `size` times as long as it should."""
+    return _with_states(subject, lambda state: replace(state, time=(1 + size) * state.time))
+
+
+def weight_decay(subject: ResidualSubject) -> ResidualSubject:
+    """Training also shrinks every weight by 0.1%."""
+
+    def decayed(state: FlowState) -> FlowState:
+        return replace(
+            state,
+            network=state.network.with_weights([0.999 * w for w in state.network.parameters()]),
+        )
+
+    return _with_states(subject, decayed)
+
+
+def summed_loss(subject: ResidualSubject) -> ResidualSubject:
+    """The kernel flow follows the sum of the squared errors, not their mean, and so runs n times too fast."""
+
+    class Flow(KernelFlow):
+        def spans(self, times: Tensor) -> Tensor:
+            return times.flatten()
+
+    return subject.but(kernel_flow=Flow)
+
+
+def hidden_early_stop(subject: ResidualSubject) -> ResidualSubject:
+    """The kernel flow ends at t = 100, like a solver with too few iterations."""
+
+    class Flow(KernelFlow):
+        def spans(self, times: Tensor) -> Tensor:
+            return super().spans(times.clamp(max=100))
+
+    return subject.but(kernel_flow=Flow)
+
+
+def capped_corruption(subject: ResidualSubject) -> ResidualSubject:
+    """No more than three labels in ten are ever corrupted."""
+    return subject.but(
+        corrupt_labels=lambda y, p, **options: subject.corrupt_labels(y, min(p, 0.3), **options)
+    )

@@ -1,0 +1,31 @@
+"""Inputs that several claims of [RN] have."""
+
+from typing import Any
+
+from rntk_verify import Inputs, drawn, premise
+from rntk_verify.verify.strategies import branch_scales, depths
+
+from .subject import Instance, ResidualSubject
+
+PAPER_SETTING = {"depth": 5, "branch_scale": 0.5, "dim": 3}  # that of section 5
+
+
+class Architecture(Inputs):
+    subject: ResidualSubject
+    depth: int = drawn(depths())
+    branch_scale: float = drawn(branch_scales)
+
+    @property
+    def instance(self) -> Instance:
+        return Instance(self.subject, self.depth, self.branch_scale)
+
+    @property
+    def deep_instance(self) -> Instance:
+        """For the results that assume two layers or more."""
+        premise(self.depth >= 2, "L ≥ 2")
+        return self.instance
+
+
+def dense_width(source: Any, least: int = 1) -> Any:
+    """Of a network whose matrices are formed."""
+    return drawn(source, least, 8192)

@@ -1,0 +1,139 @@
+"""Early stopping generalises at the optimal rate, and interpolation does not generalise."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import rntk_verify as rv
+from rntk_verify import (
+    Evidence,
+    by_profile,
+    cases,
+    claim,
+    drawn,
+    new_seed,
+    observed,
+    on_average,
+    premise,
+)
+from rntk_verify.verify.strategies import depths, dims
+
+from ..common import replicate_count, tentative
+from ..laws import generalisation
+from ..laws.regression import Regression
+from ..laws.training import Problem, require_lazy
+from . import faults
+from .inputs import Architecture, dense_width
+
+
+class Learning(Regression, Architecture):
+    depth: int = drawn(by_profile(depths(most=4), depths(most=8), depths(most=8)))
+
+
+class WithNetwork(Learning):
+    max_width: int = dense_width(lambda depth: max(256, 48 * depth), least=16)
+
+
+def network_follows(case: WithNetwork, t: float) -> Evidence:
+    """At a size where a network can be trained: its risk over the kernel flow's, on the same data.
+
+    Target and noise are scaled down together, which keeps it lazy and leaves the ratio alone.
+    """
+    instance, width, scale = case.deep_instance, case.max_width, 0.05 / max(1, 2 * case.noise)
+    small = partial(Problem, instance, case.dim, 8, scale, scale * case.noise, width, 1)
+
+    def run() -> tuple[float, float]:
+        problem, least = small(seed=new_seed(case.rng)), math.inf
+        for state in problem.train(width, new_seed(case.rng)):
+            least = min(least, state.smallest_eigenvalue / problem.lambda_0)
+            if least < 1 / 2:
+                return least, math.nan
+            if state.time <= t:
+                last = state  # Each holds a whole network, so no other is kept.
+        network = (last if last.time == t else last.after(t - last.time)).network
+        limit = instance.kernel_flow(instance.kernel, *problem.data)
+
+        def both(x: Tensor) -> Tensor:
+            return torch.stack([network(x.to(instance.dtype)), limit.predict(x, t)])
+
+        risks = rv.sampled_risk(both, problem.target, case.dim, samples=256, device=instance.device)
+        return least, float(risks.value[0] / risks.value[1])
+
+    laziness, ratios = np.array([run() for _ in range(24)]).T
+    lazy = require_lazy(laziness, width)
+    what = "a network's risk over the kernel's, n = 8"
+    return tentative(on_average(what, ratios[lazy], exactly=1, margin=0.3), "a larger max_width")
+
+
+@claim(
+    "early-stopping-rate", source="[RN] Thm 4.1, Prop. 8.1", examples=1, fault=faults.summed_loss
+)
+def test_early_stopping_reaches_the_rate(case: WithNetwork) -> Iterator[Evidence]:
+    """Stopped at $t ∝ n^{d/(2d−1)}$, the risk for a target in the RKHS is $O(n^{−d/(2d−1)})$."""
+    yield from generalisation.early_stopping(case.deep_instance.as_kernel, case)
+    yield network_follows(case, rv.stopping_time(8, case.dim, generalisation.STOPPING_CONSTANT))
+
+
+@claim("interpolation-fails", source="[RN] Thm 4.2", examples=1, fault=faults.hidden_early_stop)
+@cases(dim=dims(2, 3))
+def test_interpolation_does_not_generalise(case: WithNetwork) -> Iterator[Evidence]:
+    """At $t = ∞$ the risk is at least $c n^{−ε}$ for every $ε > 0$: it does not fall with $n$.
+
+    The bias does fall, so the variance alone is measured. It settles on its constant from above,
+    once the points are dense: $n^{1/(d−1)} ≥ 8$.
+    """
+    yield from generalisation.interpolation(case.deep_instance.as_kernel, case)
+    yield network_follows(case, math.inf)
+
+
+@claim("minimax-rate", source="[RN] eq. 12", examples=1, fault=faults.summed_loss)
+@cases(replicates=16)
+def test_worst_risk_has_the_minimax_rate(case: Learning) -> Iterator[Evidence]:
+    """The best-stopped flow's worst risk over the RKHS unit ball, $R(n)$, is $Θ(n^{−d/(2d−1)})$.
+
+    Eq. 12 bounds every estimator from below; this tests one estimator, not all. At feasible $n$,
+    where the exponent has not yet set in, the flow's exact worst risk stays within a factor 2 of
+    $R(n)$.
+    """
+    yield from generalisation.minimax(case.deep_instance.as_kernel, case)
+
+
+@claim("label-noise-gap", source="[RN] section 5", examples=1, fault=faults.capped_corruption)
+@cases(depth=depths(most=8))
+def test_corruption_makes_overfitting_costly(
+    case: Architecture, count: int = drawn(500, 16, 4096), replicates: int = replicate_count(24)
+) -> Iterator[Evidence]:
+    """The test accuracy lost between $t_{opt}$ and $t_{label}$ grows with the corruption of the labels.
+
+    This is the paper's synthetic experiment in the kernel limit. At $t_{label}$ all training labels are fitted.
+    """
+    subject, rng, kernel = case.subject, case.rng, case.instance.kernel
+    levels = [0.0, 0.1, 0.3, 0.6]
+    times = torch.cat([torch.logspace(0, 8, 33), torch.tensor([math.inf])])
+
+    def gaps() -> Tensor:
+        x, seed = (
+            rv.sample_sphere(count + 1500, 3, seed=new_seed(rng)).to(subject.device),
+            new_seed(rng),
+        )
+        labels = torch.stack(
+            [subject.corrupt_labels(rv.octant_labels(x), p, seed=seed) for p in levels], dim=1
+        )
+        one_hot = torch.nn.functional.one_hot(labels[:count], 8).flatten(1)
+        scores = subject.kernel_flow(kernel, x[:count], one_hot).predict(x, times)
+        right = scores.unflatten(2, (len(levels), 8)).argmax(dim=3) == labels
+        fitted, accuracy = right[:, :count].all(dim=1), right[:, count:].double().mean(dim=1)
+        premise(fitted[-1].all(), "the flow fits every training label in the end")
+        return (
+            accuracy.amax(dim=0) - accuracy.gather(0, fitted.int().argmax(dim=0, keepdim=True))[0]
+        )
+
+    lost = torch.stack([gaps() for _ in range(replicates)])
+    for index in range(1, len(levels)):
+        what = f"rise of the gap from p = {levels[index - 1]} to {levels[index]}"
+        yield on_average(what, lost[:, index] - lost[:, index - 1], at_least=0.002)
+    yield observed(f"gap at p = {levels[-1]}", lost[:, -1].mean())

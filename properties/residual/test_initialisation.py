@@ -1,0 +1,125 @@
+"""The finite network's tangent kernel at initialisation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+from torch import Tensor
+
+from rntk_verify import (
+    Evidence,
+    by_profile,
+    cases,
+    claim,
+    drawn,
+    equal,
+    new_seed,
+    observed,
+    premise,
+    rate,
+)
+from rntk_verify.verify.strategies import depths, dims, points
+
+from ..common import replicate_count
+from . import errata, faults
+from .inputs import PAPER_SETTING, Architecture, dense_width
+
+
+class Wide(Architecture):
+    depth: int = drawn(depths(most=8))
+    dim: int = drawn(dims())
+    x: Tensor = drawn(points(3, 6))
+    max_width: int = drawn(by_profile(2**16, 2**18, 2**20), 2**10, 2**24)
+    # One replicate's exponent has a deviation of about 0.25, against a margin of 0.2.
+    replicates: int = replicate_count(96)
+
+
+def draw(case: Wide, width: int) -> Tensor:
+    # float32 rounding is a thousand times below the smallest gap.
+    arguments = case.depth, case.branch_scale, case.x.float(), width, new_seed(case.rng)
+    return case.subject.draw_tangent_kernel(*arguments)
+
+
+def convergence(case: Wide) -> Iterator[Evidence]:
+    widths = [case.max_width // 4**step for step in (4, 3, 2, 1, 0)]
+    limit = case.instance.kernel(case.x)
+    gaps = np.array(
+        [
+            [(draw(case, m) - limit).abs().max().item() for m in widths]
+            for _ in range(case.replicates)
+        ]
+    )
+    yield rate("width exponent of the gap", widths, gaps, at_most=-1 / 5)
+    yield rate("the same, against −1/2", widths, gaps, exactly=-1 / 2, margin=0.2)
+    yield observed(f"gap at width {widths[-1]}", gaps[:, -1].mean())
+
+
+@claim(
+    "kernel-gap-init",
+    source="[RN] Thm 7.1, Cor. 7.2",
+    examples=2,
+    first=PAPER_SETTING,
+    fault=faults.misscaled_output,
+)
+def test_tangent_kernel_tends_to_the_limit(case: Wide) -> Iterator[Evidence]:
+    """$max |r^m_0(x, x′) − r(x, x′)| = O(m^{−1/5})$ over fixed points. The real exponent is $−1/2$."""
+    yield from convergence(case)
+
+
+@claim(
+    "kernel-limit-as-printed",
+    source="[RN] Thm 7.1, Prop. 3.2",
+    examples=2,
+    first=PAPER_SETTING,
+    erratum=errata.unnormalized_network,
+)
+@cases(max_width=by_profile(2**14, 2**16, 2**18))
+def test_printed_network_tends_to_the_limit(case: Wide) -> Iterator[Evidence]:
+    """The tangent kernel of the network of eq. 3 tends to $r$.
+
+    It tends to $S r$, with $S = 2 L a² (1 + a²)^{L−1}$. That rescales time; the paper's rates do not change.
+    """
+    yield from convergence(case)
+    yield observed("r^m(x, x)", draw(case, 4 * case.max_width).diagonal().mean())
+
+
+@claim(
+    "recursion-as-printed",
+    source="[RN] eq. 5",
+    examples=2,
+    first=PAPER_SETTING,
+    erratum=errata.minus_in_the_recursion,
+)
+@cases(depth=depths(3, 8), max_width=by_profile(2**14, 2**16, 2**18))
+def test_printed_recursion_is_the_limit(case: Wide) -> Iterator[Evidence]:
+    """Eq. 5, with $(1 − a²)^{l−1}$ in $K_l$, is the network's limit kernel, whose diagonal is 1.
+
+    The factor should be $(1 + a²)^{l−1}$, as in the paper's section 7.5. The paper's rates do not change.
+    """
+    premise(case.depth >= 3, "L ≥ 3, since the misprint has no effect on shallower networks")
+    r = case.instance.kernel
+    yield equal("r(x, x)", r(case.x).diagonal(), 1, rounding=r.gram_error)
+    yield from convergence(case)
+
+
+@claim("mirrored-init", source="[RN] eq. 13", examples=50, fault=faults.imperfect_mirror)
+@cases(depth=depths(most=8))
+def test_mirrored_network_starts_at_zero(
+    case: Architecture,
+    dim: int = drawn(dims()),
+    x: Tensor = drawn(points(1, 12)),
+    width: int = dense_width(st.integers(1, 128)),
+) -> Iterator[Evidence]:
+    """The mirrored network starts with $f_0 = 0$, and with the tangent kernel of one of its halves."""
+    x, seed = x.to(case.subject.single), new_seed(case.rng)
+    whole, half = (
+        case.instance.network(dim, width, seed, torch.float32, mirrored)
+        for mirrored in (True, False)
+    )
+    # Both copies do the same arithmetic on the same numbers, so their difference has no rounding.
+    yield equal("f_0", whole(x), 0, rounding=0)
+
+    gram = half.tangent_kernel(x)
+    rounding = 8 * (case.depth + width**0.5) * torch.finfo(x.dtype).eps * gram.diagonal().max()
+    yield equal("tangent kernel", whole.tangent_kernel(x), gram, rounding=rounding)

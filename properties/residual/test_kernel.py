@@ -1,0 +1,119 @@
+"""The limit kernel is positive definite, and how smooth it is."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+import rntk_verify as rv
+from rntk_verify import Evidence, Kernel, at_most, claim, drawn, equal, rate, unmet
+from rntk_verify.verify.strategies import angle_pairs, dims, points
+
+from ..laws.definiteness import POINTS, semidefinite, smallest_eigenvalue, strictly_definite
+from . import faults
+from .inputs import PAPER_SETTING, Architecture
+
+
+@claim(
+    "positive-definite",
+    source="[RN] Cor. 2.2",
+    first=PAPER_SETTING,
+    fault=faults.clamped_inner_product,
+)
+def test_gram_matrices_are_positive_definite(
+    case: Architecture, dim: int = drawn(dims()), x: Tensor = drawn(POINTS)
+) -> Iterator[Evidence]:
+    """$λ_min(r(X, X)) ≥ 0$, and $λ_min > 0$ for distinct points if $L ≥ 2$.
+
+    The assumption is needed: at $L = 1$, $d + 1$ antipodal pairs give a singular matrix.
+    """
+    yield from semidefinite(case.instance.kernel, x)
+    if case.depth < 2:
+        yield unmet("λ_min of separated points", "the corollary assumes L ≥ 2")
+    else:
+        yield strictly_definite(case.instance.kernel, x)
+
+    if dim <= 32:
+        half = rv.sample_sphere(dim + 1, dim).to(x)
+        shallow = case.subject.kernel(1, case.branch_scale)
+        smallest, rounding = smallest_eigenvalue(shallow, torch.cat([half, -half]))
+        yield equal("λ_min at L = 1, antipodal pairs", smallest, 0, rounding=rounding)
+
+
+def lipschitz_constant(depth: int, branch_scale: float) -> float:
+    return 2 / 3 + branch_scale**2 / (1 + branch_scale**2) * (depth - 1) / (2 * math.pi)
+
+
+def rise_from_cusp(r: Kernel, cusp: float, steps: Tensor) -> Tensor:
+    return (r.at_angle((cusp - steps).abs()) - r.at_angle(steps.new_tensor(cusp))).abs()
+
+
+def small_steps(depth: int, branch_scale: float) -> Tensor:
+    """Angles well inside the cusps, whose widths are about 1/L at θ = 0 and a at θ = π."""
+    return min(branch_scale, 1 / depth) * torch.tensor(
+        [1 / 4096, 1 / 1024, 1 / 256], dtype=torch.float64
+    )
+
+
+@claim(
+    "holder",
+    source="[RN] Prop. 7.25",
+    examples=150,
+    first={"depth": 2},
+    fault=faults.jitter_on_the_diagonal,
+)
+def test_kernel_is_holder_continuous(
+    case: Architecture, dim: int = drawn(dims()), x: Tensor = drawn(points(4, 6))
+) -> Iterator[Evidence]:
+    """$|r(x, x′) − r(z, z′)| ≤ C ‖(x, x′) − (z, z′)‖^s$ with $s = 2^{−L}$.
+
+    $C = Λ (π/√2) (2√2)^{1−s}$, with $Λ$ from `lipschitz`. So small an $s$ says little; the real exponent is 1.
+    """
+    depth, branch_scale = case.depth, case.branch_scale
+    r, s = case.instance.kernel, 2.0**-depth
+    constant = (
+        lipschitz_constant(depth, branch_scale)
+        * math.pi
+        / math.sqrt(2)
+        * (2 * math.sqrt(2)) ** (1 - s)
+    )
+    gram, squares = r(x), (x[:, None] - x).square().sum(dim=2)
+    change = (gram[:, :, None, None] - gram).abs()
+    distance = (squares[:, None, :, None] + squares[None, :, None, :]).sqrt()
+    yield at_most("|Δr|", change, constant * distance**s, rounding=2 * r.gram_error)
+
+    steps = small_steps(depth, branch_scale)
+    yield rate(
+        "exponent at θ = 0", steps, rise_from_cusp(r, 0, steps), at_least=s, rounding=2 * r.error
+    )
+
+
+@claim(
+    "lipschitz", source="[RN] Prop. 7.25, sharpened", examples=300, fault=faults.square_root_cusp
+)
+def test_kernel_is_lipschitz_in_the_angle(
+    case: Architecture, angles: Tensor = drawn(angle_pairs())
+) -> Iterator[Evidence]:
+    """$|r(θ) − r(θ′)| ≤ Λ |θ − θ′|$ with $Λ = 2/3 + w (L − 1)/(2π)$ and $w = a²/(1 + a²)$.
+
+    No higher exponent is possible: $r$ leaves both cusps linearly.
+    """
+    depth, branch_scale = case.depth, case.branch_scale
+    r, constant = case.instance.kernel, lipschitz_constant(depth, branch_scale)
+    yield at_most(
+        "|Δr|",
+        r.at_angle(angles).diff().abs(),
+        constant * angles.diff().abs(),
+        rounding=2 * r.error,
+    )
+
+    steps = small_steps(depth, branch_scale)
+    for name, cusp in (("exponent at θ = 0", 0.0), ("exponent at θ = π", math.pi)):
+        rise = rise_from_cusp(r, cusp, steps)
+        if rise.min() < 1000 * r.error:
+            yield unmet(
+                name, "the cusp is too shallow for float64; a smaller depth would settle it"
+            )
+        else:
+            yield rate(name, steps, rise, exactly=1, margin=0.05, rounding=2 * r.error)

@@ -1,0 +1,1 @@
+"""Declaring claims and their inputs, and finding them in files."""

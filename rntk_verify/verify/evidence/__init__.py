@@ -1,0 +1,1 @@
+"""What a claim returns, and how each form is judged."""

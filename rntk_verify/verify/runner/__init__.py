@@ -1,1 +1,0 @@
-"""Claims under pytest: the plugin, and the subprocess behind the command line."""

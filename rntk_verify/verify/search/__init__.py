@@ -1,0 +1,1 @@
+"""From a claim to its verdict: drawing cases, evaluating them, confirming violations."""

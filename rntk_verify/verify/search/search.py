@@ -1,0 +1,183 @@
+"""Running one claim: the search for a counterexample, and the verdict."""
+
+import itertools
+import time
+import traceback
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from hypothesis.errors import UnsatisfiedAssumption
+
+from rntk_verify.seeds import new_seed, stream
+from rntk_verify.verify.evidence.base import STATED_PREMISES, PremiseUnmet
+from rntk_verify.verify.search.cases import REPEAT, Case, CaseSource
+from rntk_verify.verify.search.confirmation import confirmed, resampled
+from rntk_verify.verify.search.evaluation import Evaluation, evaluate
+from rntk_verify.verify.search.exploration import Next, hunt, sample
+from rntk_verify.verify.search.internals import current_choices
+from rntk_verify.verify.search.stored_cases import stored
+from rntk_verify.verify.verdicts import Finding, Result, Verdict
+
+SHRINKS_PER_EXAMPLE = 10
+_WEIGHT = {None: 0, Verdict.SUPPORTED: 1, Verdict.INCONCLUSIVE: 2, Verdict.REFUTED: 3}
+
+
+class Search:
+    """`budget` is the chance, at most, that sampling noise refutes this claim if it is true."""
+
+    def __init__(self, source: CaseSource, budget: float) -> None:
+        self.source, self.claim, self.budget = source, source.claim, budget
+        self.worst: dict[str, Finding] = {}
+        self.counts: Counter[str] = Counter()
+        self.unmet: Counter[str] = Counter()
+        self.cases = self.shrinks = 0
+        self.latest: Case = {}
+        self.violation: tuple[Evaluation, str] | None = None  # with Hypothesis's choices
+        self.worth_repeating: list[tuple[Case, str]] = []
+
+    def run(self, known: Sequence[dict[str, Any]] = (), replay: Case | None = None) -> Result:
+        """Try the `known` counterexamples and then search, or evaluate the case to `replay`."""
+        started, premises = time.perf_counter(), dict[str, None]()
+        token = STATED_PREMISES.set(premises)
+        try:
+            if replay is None:
+                self._retry(known)
+                self._search()
+            else:
+                self._visit(self.source.replayed(replay), "")
+            outcome = self._confirm(*self.violation) if self.violation else self._conclude()
+        except (Exception, SystemExit) as error:
+            outcome = self._failure(error)
+        finally:
+            STATED_PREMISES.reset(token)
+        return Result(
+            **self.claim.describe(self.source.control),
+            premises=list(premises),
+            cases=self.cases,
+            cases_outside_premise=self.unmet.total(),
+            data=self.source.data_use,
+            unused=self.source.supplies.unused,
+            seconds=round(time.perf_counter() - started, 3),
+            **outcome,
+        )
+
+    def _retry(self, known: Sequence[dict[str, Any]]) -> None:
+        for entry in () if self.claim.erratum else known:  # An erratum is found anew every time.
+            case = self.source.redrawn(entry["case"], entry["choices"])
+            if case is not None and not self.violation:
+                with suppress(UnsatisfiedAssumption):
+                    self._visit(case, entry["choices"])
+
+    def _search(self) -> None:
+        if self.violation:
+            return
+        source, seeds = self.source, stream(self.source.options.seed, self.claim.stream, "cases")
+        if self.claim.first:
+            sample(source.strategy(source.first), self._visit_drawn, 1, new_seed(seeds))
+            # An erratum keeps the paper's case. Otherwise the search may find one that it can shrink.
+            keep = source.costly or self.claim.erratum
+            if self.violation and (keep or not self.violation[0].violated_exactly):
+                return
+        explore = sample if source.costly else hunt
+        explore(source.strategy({}), self._visit_drawn, source.examples, new_seed(seeds))
+        # With few distinct cases, one draw of a random inequality would stand for all.
+        repeats = itertools.cycle(self.worth_repeating.copy())
+        for number, (case, choices) in zip(
+            range(self.cases, source.examples), repeats, strict=False
+        ):
+            if not self.violation:
+                with suppress(UnsatisfiedAssumption):
+                    self._visit(case | {REPEAT: number + 1}, choices)
+
+    def _visit_drawn(self, case: Case) -> float | Next:
+        choices = current_choices().hex()
+        return self._shrink(case, choices) if self.violation else self._visit(case, choices)
+
+    def _visit(self, case: Case, choices: str) -> float | Next:
+        """Take in one case, and say how near it came to a bound."""
+        self.latest = case
+        try:
+            evaluation = evaluate(self.source, case, self.budget)
+        except PremiseUnmet as premise:
+            self.cases += 1
+            self.unmet[str(premise)] += 1
+            return 0.0
+        self.cases += 1
+        if evaluation.violated_exactly:
+            self.violation = evaluation, choices
+            return Next.SHRINK
+        evaluation = resampled(self.source, evaluation, self.budget)
+        if any(found.verdict == Verdict.REFUTED for found in evaluation.findings):
+            self.violation = evaluation, choices
+            return Next.STOP  # Shrinking would test many more intervals, and end on the unluckiest.
+        if evaluation.random and not any(piece.sampled for piece in evaluation.evidence):
+            self.worth_repeating.append((case, choices))
+        for found in evaluation.findings:
+            self.worst[found.what] = max(self.worst.get(found.what, found), found, key=_gravity)
+        self.counts.update({found.what for found in evaluation.findings if found.measured})
+        return evaluation.nearness
+
+    def _shrink(self, case: Case, choices: str) -> float | Next:
+        self.shrinks += 1
+        if self.shrinks > SHRINKS_PER_EXAMPLE * self.source.examples:
+            return Next.STOP
+        try:
+            evaluation = evaluate(self.source, case, self.budget)
+        except Exception:  # A case that crashes, or lies outside the premise, is no smaller one.
+            return 0.0
+        if not evaluation.violated_exactly:
+            return evaluation.nearness
+        self.violation = evaluation, choices
+        return Next.SHRINK
+
+    def _confirm(self, evaluation: Evaluation, choices: str) -> dict[str, Any]:
+        self.latest = evaluation.case
+        if evaluation.violated_exactly:
+            evaluation = resampled(self.source, evaluation, self.budget)
+        findings, reason = confirmed(self.source, evaluation, self.budget)
+        refuted = any(found.verdict == Verdict.REFUTED for found in findings)
+        return {
+            "verdict": Verdict.REFUTED if refuted else Verdict.INCONCLUSIVE,
+            "reason": reason,
+            "findings": findings,
+            "counterexample": stored(evaluation.case),
+            "choices": choices,
+        }
+
+    def _conclude(self) -> dict[str, Any]:
+        findings = [replace(found, cases=self.counts[what]) for what, found in self.worst.items()]
+        doubts = [f"{found.what}: {found.reason}" for found in findings if found.reason]
+        if 2 * (outside := self.unmet.total()) > self.cases:
+            premise = self.unmet.most_common(1)[0][0]
+            doubts.insert(0, f"the premise failed in {outside} of {self.cases} cases: {premise}")
+        if not doubts and not any(found.verdict for found in findings):
+            doubts = ["the claim only observed; it needs evidence that can fail"]
+        if not doubts and self.claim.erratum and not self.source.control and self.source.pins:
+            pins = ", ".join(self.source.pins)
+            doubts = [f"the misprint did not show with {pins} fixed; other values would settle it"]
+        verdict = Verdict.INCONCLUSIVE if doubts else Verdict.SUPPORTED
+        return {"verdict": verdict, "reason": "; ".join(doubts), "findings": findings}
+
+    def _failure(self, error: BaseException) -> dict[str, Any]:
+        # On the CPU, torch reports want of memory as a plain RuntimeError.
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in str(
+            error
+        ):
+            reason = (
+                f"{str(error) or 'memory ran out'}; smaller sizes or more memory would settle it"
+            )
+            return {"verdict": Verdict.INCONCLUSIVE, "reason": reason}
+        details = {"case": stored(self.latest), "traceback": traceback.format_exc()}
+        return {
+            "verdict": Verdict.ERROR,
+            "reason": f"{type(error).__name__}: {error}",
+            "findings": [Finding("error", Verdict.ERROR, details=details)],
+        }
+
+
+def _gravity(finding: Finding) -> tuple[int, bool, float]:
+    return _WEIGHT[finding.verdict], bool(finding.measured), finding.severity
