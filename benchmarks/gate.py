@@ -1,7 +1,9 @@
-"""`python -m benchmarks.gate BASE HEAD`: exit with 1 if HEAD is slower, larger or less accurate than BASE.
+"""`python -m benchmarks.gate BASE HEAD`: exit with 1 if HEAD is slower, larger or less accurate
+than BASE.
 
-Each commit runs its own suites, under asv, in this Python environment. What looks worse is measured again, with the
-commits in turn, and counts if it is worse both at its best and in most rounds: noise does not repeat itself.
+Each commit runs its own suites, under asv, in this Python environment. What looks worse is measured
+again, with the commits in turn, and counts if it is worse both at its best and in most rounds:
+noise does not repeat itself.
 """
 
 import itertools
@@ -91,11 +93,15 @@ class Comparison:
         scale, unit = {"time": (1e3, " ms"), "memory": (1e-6, " MB"), "error": (1, "")}[self.kind]
         values = ("" if value is None else f"{value * scale:.4g}{unit}" for value in (base, head))
         ratio = "" if math.isnan(self.ratio) else f"{self.ratio:.2f}"
-        return f"| `{self.name}` | {' | '.join(values)} | {ratio} | {len(self.rounds)} | {self.outcome} |"
+        cells = f"`{self.name}`", *values, ratio, str(len(self.rounds)), self.outcome
+        return f"| {' | '.join(cells)} |"
 
 
 def read_results(folder: Path, pattern: str) -> dict[str, Measurement]:
-    """By asv's name for a case. asv also writes NaN for the cases that were not selected, so those are left out."""
+    """By asv's name for a case.
+
+    asv also writes NaN for the cases that were not selected, so those are left out.
+    """
     found = {}
     for file in folder.glob("*/*-existing-*.json"):
         content = json.loads(file.read_text())
@@ -161,7 +167,8 @@ def main(
             pattern = "|".join(f"^{re.escape(name)}$" for name in suspects)
 
     print(
-        f"| benchmark | {commits[0][:8]} | {commits[1][:8]} | ratio | rounds | outcome |\n|---|--:|--:|--:|--:|---|"
+        f"| benchmark | {commits[0][:8]} | {commits[1][:8]} | ratio | rounds | outcome "
+        "|\n|---|--:|--:|--:|--:|---|"
     )
     print("\n".join(comparison.markdown() for comparison in comparisons.values()))
     if all(comparison.outcome == "skipped" for comparison in comparisons.values()):

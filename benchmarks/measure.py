@@ -1,4 +1,6 @@
-"""Run the asv suites on a commit, in this Python environment: nothing is installed, and no network is needed."""
+"""Run the asv suites on a commit, in this Python environment: nothing is installed, and no network
+is needed.
+"""
 
 import json
 import os
@@ -32,7 +34,9 @@ def commit_hash(revision: str) -> str:
 
 @contextmanager
 def exported(commit: str) -> Iterator[Path]:
-    """The commit's own files, so that results cannot be filed under a commit whose code did not run."""
+    """The commit's own files, so that results cannot be filed under a commit whose code did not
+    run.
+    """
     with tempfile.TemporaryDirectory() as folder:
         git("archive", "--output", archive := Path(folder, "tree.tar"), commit)
         with tarfile.open(archive) as tar:
@@ -54,7 +58,9 @@ def machine(device: str) -> dict[str, str]:
 
 
 def on_device(pattern: str, device: str) -> str:
-    """Narrow an asv pattern, which is matched against `name(parameters)`, to the cases of one device."""
+    """Narrow an asv pattern, which is matched against `name(parameters)`, to the cases of one
+    device.
+    """
     return rf"^(?=.*(?:{pattern}))" + (
         r"(?=.*'cuda'\))" if device == "cuda" else r"(?!.*('cuda'\)|gpu_memory))"
     )
@@ -69,7 +75,9 @@ def run_asv(
     suites: Path = ROOT,
     variables: dict[str, str] | None = None,
 ) -> int:
-    """Measure the package in `tree` with the suites of the checkout `suites`, and add to the folder `results`."""
+    """Measure the package in `tree` with the suites of the checkout `suites`, and add to the folder
+    `results`.
+    """
     record = machine(device)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -101,7 +109,8 @@ def run_asv(
             "--record-samples",
             "--show-stderr",
         ]
-        # Forking saves importing torch for every case. It is safe while importing the suites leaves CUDA alone.
+        # Forking saves importing torch for every case. It is safe while importing the suites leaves
+        # CUDA alone.
         command += ["--launch-method", "forkserver" if sys.platform == "linux" else "spawn"]
         command += ["--bench", on_device(pattern, device)]
         environment = (
@@ -116,7 +125,9 @@ def run_asv(
 
 
 def _file_away(file: Path, folder: Path) -> None:
-    """Copy a result, under a name without the interpreter's path, keeping what earlier runs measured."""
+    """Copy a result, under a name without the interpreter's path, keeping what earlier runs
+    measured.
+    """
     content, name = json.loads(file.read_text()), file.name
     if "env_name" in content:
         python = f"{sys.version_info.major}.{sys.version_info.minor}"

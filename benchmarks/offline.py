@@ -1,4 +1,6 @@
-"""`python -m benchmarks.offline`: pack what `benchmarks.on_device` needs on a machine with no network and no `.git`."""
+"""`python -m benchmarks.offline`: pack what `benchmarks.on_device` needs on a machine with no
+network and no `.git`.
+"""
 
 import shutil
 import subprocess

@@ -1,4 +1,6 @@
-"""`python -m benchmarks.on_device`: parity tests, claims, peers and asv on one device, for one commit."""
+"""`python -m benchmarks.on_device`: parity tests, claims, peers and asv on one device, for one
+commit.
+"""
 
 import operator
 import os
@@ -51,7 +53,8 @@ def main(
             status = run_asv(
                 tree, commit, device, rf"^(?=.*(?:{bench}))(?:{pattern})", out, variables=variables
             )
-            # asv exits with 1 when nothing is selected, which --bench may well cause here, and with 2 on a failure.
+            # asv exits with 1 when nothing is selected, which --bench may well cause here, and with
+            # 2 on a failure.
             return 0 if status == 1 and bench != "." else status
 
         # What is not timed runs side by side, on one thread each.

@@ -18,7 +18,9 @@ def test_kernel_is_at_most_one(subject, depth, branch_scale, x):
 @rv.claim("means-concentrate", source="the law of large numbers", examples=3)
 @rv.cases(dim=st.integers(3, 20))
 def test_mean_of_uniform_points_shrinks(rng, dim):
-    """The mean of $n$ uniform points has a length of order $n^{−1/2}$, and below $3/√n$ nine times in ten."""
+    """The mean of $n$ uniform points has a length of order $n^{−1/2}$, and below $3/√n$ nine times
+    in ten.
+    """
     counts = np.array([16, 64, 256, 1024])
     lengths = np.array(
         [

@@ -1,4 +1,4 @@
-"""Your own network against its kernel: `rntk-verify check --model my_mlp:mlp --kernel my_mlp:ntk`."""
+"""Your network and its kernel: `rntk-verify check --model my_mlp:mlp --kernel my_mlp:ntk`."""
 
 import math
 

@@ -60,7 +60,9 @@ def as_rows(values: Array, name: str, dim: int | None = None) -> Tensor:
 
 
 def as_labelled(x: Array, y: Array) -> tuple[Tensor, Tensor]:
-    """Copies of one or more finite points, and of their labels of shape (n,) or (n, k), on the points' device."""
+    """Copies of one or more finite points, and of their labels of shape (n,) or (n, k), on the
+    points' device.
+    """
     points, labels = (
         require_finite(as_rows(x, "x"), "x").detach(),
         require_finite(as_tensor(y, "y"), "y").detach(),

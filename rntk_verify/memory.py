@@ -36,7 +36,10 @@ def available_bytes(device: torch.device) -> int:
 
 
 def room_in_cgroups(root: Path = Path("/")) -> Iterator[int]:
-    """The bytes left under each memory limit on this process, as containers set them. psutil sees only the host."""
+    """The bytes left under each memory limit on this process, as containers set them.
+
+    psutil sees only the host.
+    """
     membership = root / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controller, group = line.split(":", 2)
@@ -71,7 +74,8 @@ def allocate(shape: tuple[int, ...], like: Tensor, what: str = "a working array"
     require_memory(size, like.device, what)
     if size < HUGE_PAGES_FROM or like.device.type != "cpu":
         return like.new_empty(shape)
-    # NumPy asks for huge pages and torch does not: filling torch's memory takes several times longer.
+    # NumPy asks for huge pages and torch does not: filling torch's memory takes several times
+    # longer.
     buffer = np.empty(size + 64, dtype=np.uint8)
     offset = -buffer.ctypes.data % 64
     return (

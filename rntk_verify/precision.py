@@ -7,7 +7,8 @@ from torch import Tensor
 def working_dtype(values: Tensor) -> torch.dtype:
     """The cheapest dtype whose matrix products are at least as exact as `values`, and as float32.
 
-    Where float32 products have been switched to TF32 or bfloat16, or autocast is on, that is float64.
+    Where float32 products have been switched to TF32 or bfloat16, or autocast is on, that is
+    float64.
     """
     backend = torch.backends.cuda if values.is_cuda else torch.backends.mkldnn
     reduced = backend.matmul.fp32_precision not in ("none", "ieee")

@@ -18,7 +18,10 @@ def stream(seed: int, *labels: object) -> np.random.Generator:
 
 
 def torch_stream(seed: int, *labels: object, device: torch.device | str = "cpu") -> torch.Generator:
-    """A torch generator for the same purpose. Hashing first keeps seeds s and s + 2³² apart on the CPU."""
+    """A torch generator for the same purpose.
+
+    Hashing first keeps seeds s and s + 2³² apart on the CPU.
+    """
     return torch.Generator(device).manual_seed(new_seed(stream(seed, *labels)))
 
 
@@ -27,6 +30,8 @@ def new_seed(rng: np.random.Generator) -> int:
 
 
 def standard_normal(generator: torch.Generator, *shape: int) -> Tensor:
-    """Drawn in float32: that is four times faster, and a seed then means the same numbers in every dtype."""
+    """Drawn in float32: that is four times faster, and a seed then means the same numbers in every
+    dtype.
+    """
     like = torch.empty(0, device=generator.device, dtype=torch.float32)
     return allocate(shape, like).normal_(generator=generator)

@@ -144,7 +144,7 @@ def test_every_public_function_with_a_number_is_covered():
         parameters = inspect.signature(item).parameters.values() if callable(item) else []
         return any(parameter.annotation in (int, float) for parameter in parameters)
 
-    not_called_by_users = {"FlowState", "Policy", "Range", "Spectrum", "TorchEnvironment", "drawn"}
+    not_called_by_users = {"FlowState", "Policy", "Range", "Spectrum", "TorchEnvironment"}
     missing = {
         name
         for name in rv.__all__

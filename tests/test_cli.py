@@ -205,7 +205,8 @@ def test_list_shows_claims_and_their_inputs(cli):
 
 
 def test_command_line_and_plugin_start_without_torch():
-    script = "import sys, rntk_verify.checking.plugin; from rntk_verify import cli; sys.exit('torch' in sys.modules)"
+    script = "import sys, rntk_verify.checking.plugin; from rntk_verify import cli"
+    script += "; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 

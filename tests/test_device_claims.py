@@ -1,4 +1,6 @@
-"""Every claim gets its expected verdict on another device, with reduced float32 precision on and off."""
+"""Every claim gets its expected verdict on another device, with reduced float32 precision on and
+off.
+"""
 
 import os
 
@@ -11,7 +13,8 @@ from rntk_verify.checking.catalogue import papers
 from .test_device_parity import DEVICE
 from .test_device_parity import pytestmark as parity_marks
 
-# On the CPU this repeats `pytest properties`, so it runs only when benchmarks.on_device asks for a part of it.
+# On the CPU this repeats `pytest properties`, so it runs only when benchmarks.on_device asks for a
+# part of it.
 PART, PARTS = map(int, os.environ.get("PARITY_PART", "0/1").split("/"))
 asked = DEVICE.type != "cpu" or "PARITY_PART" in os.environ
 pytestmark = [

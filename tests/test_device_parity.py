@@ -1,4 +1,7 @@
-"""Every feature on another device agrees with the CPU. PARITY_DEVICE=cpu tries the tests themselves."""
+"""Every feature on another device agrees with the CPU.
+
+PARITY_DEVICE=cpu tries the tests themselves.
+"""
 
 import math
 import os

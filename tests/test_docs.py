@@ -1,4 +1,6 @@
-"""The manual cannot drift: its examples run, its links lead somewhere, and its reference pages are generated."""
+"""The manual cannot drift: its examples run, its links lead somewhere, and its reference pages are
+generated.
+"""
 
 import inspect
 import os
@@ -50,7 +52,9 @@ def shell_examples():
 
 @pytest.mark.parametrize("example", shell_examples())
 def test_shell_examples_run(example, cifar, tmp_path, monkeypatch):
-    """With their own options, but cut short: to one claim where they name none, and to tiny experiments."""
+    """With their own options, but cut short: to one claim where they name none, and to tiny
+    experiments.
+    """
     shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     command, first, *rest = shlex.split(example)
@@ -93,7 +97,8 @@ def claims_page():
     yield "# Claims\n\nGenerated from `properties/` by `UPDATE_DOCS=1 pytest tests/test_docs.py`."
     for claim in papers():
         change = claim.fault or claim.erratum
-        yield f"## {claim.id}\n\n{claim.source}. Expected: **{claim.expected()}**.\n\n{claim.statement}"
+        yield f"## {claim.id}\n\n{claim.source}. Expected: **{claim.expected()}**."
+        yield claim.statement
         size = inspect.signature(change).parameters.get("size")
         kind = "Planted fault" if claim.fault else "As printed"
         line = f"- {kind}: {' '.join(inspect.getdoc(change).split())}"

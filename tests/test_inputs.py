@@ -50,7 +50,8 @@ NEED_A_POINT = {
     "stop_on_held_out",
     "excess_risk",
 }
-# A module's forward does not look at values, so that torch.func can map it. Like any module, it passes NaN on.
+# A module's forward does not look at values, so that torch.func can map it. Like any module, it
+# passes NaN on.
 FORWARDS = {"ResidualNetwork", "ODEtoODE", "NeuralODE"}
 names = pytest.mark.parametrize("name", TAKE_POINTS)
 
@@ -120,20 +121,26 @@ import rntk_verify as rv
 from tests.test_inputs import AXES, FLOW, KERNEL, NET, TAKE_POINTS, TARGET
 
 many = AXES.repeat(100_000, 1)
-calls = {name: lambda call=call: call(AXES[:1].expand(10**11, 3)) for name, call in TAKE_POINTS.items()}
+endless = AXES[:1].expand(10**11, 3)
+calls = {name: lambda call=call: call(endless) for name, call in TAKE_POINTS.items()}
 calls |= {name + ", squared": lambda name=name: TAKE_POINTS[name](many) for name in (
-    "ResidualNTK", "DotProductKernel", "ResidualNetwork.tangent_kernel", "tangent_kernel", "sample_tangent_kernel",
+    "ResidualNTK", "DotProductKernel", "ResidualNetwork.tangent_kernel", "tangent_kernel",
+    "sample_tangent_kernel",
     "KernelFlow", "NetworkFlow", "excess_risk")}
 calls |= {source: lambda source=source: eval(source) for source in (
     "rv.sample_sphere(10**9, 3)", "rv.separated_points(10**9, 3)", "rv.ResidualNetwork(3, 20_000)",
     "rv.ResidualNetwork(3, 1000, 1)(many)", "rv.ODEtoODE(hidden=10**5)", "rv.GatedGenerator(10**4)",
     "rv.ODEtoODE(steps=10**8)(torch.ones(4))", "rv.rkhs_target(KERNEL, 3, centres=10**6)",
-    "rv.sample_tangent_kernel(KERNEL, AXES, 2**27)", "rv.sampled_risk(TARGET, TARGET, 3, samples=10**10)",
-    "FLOW.predict(many, torch.ones(10**5))", "rv.NetworkFlow(NET, AXES, [0] * 4).predict(many, torch.ones(10**5))",
+    "rv.sample_tangent_kernel(KERNEL, AXES, 2**27)",
+    "rv.sampled_risk(TARGET, TARGET, 3, samples=10**10)",
+    "FLOW.predict(many, torch.ones(10**5))",
+    "rv.NetworkFlow(NET, AXES, [0] * 4).predict(many, torch.ones(10**5))",
     "rv.train_policy(rv.ODEtoODE(2, 64, 1), rv.Pendulum(), 1, population=10**6)",
     "rv.evaluate_policy(rv.NeuralODE(2, 64, 1), rv.Pendulum(), 10**6)",
-    "rv.ConvResidualNetwork()(torch.zeros(5000, 3, 32, 32))", "KERNEL.profile(torch.zeros(1).expand(10**11))",
-    "rv.add_noise(torch.zeros(1).expand(10**11), 1)", "rv.corrupt_labels(torch.zeros(1).expand(10**11), 0.5)")}
+    "rv.ConvResidualNetwork()(torch.zeros(5000, 3, 32, 32))",
+    "KERNEL.profile(torch.zeros(1).expand(10**11))",
+    "rv.add_noise(torch.zeros(1).expand(10**11), 1)",
+    "rv.corrupt_labels(torch.zeros(1).expand(10**11), 0.5)")}
 
 import psutil
 cap = psutil.Process().memory_info().vms + 2 * 10**9

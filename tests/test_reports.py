@@ -22,7 +22,8 @@ import rntk_verify as rv
 
 @rv.claim("hostile", source="<script>window.ran = 1</script> | [x](y)")
 def test_hostile():
-    r"""<script>window.ran = 1</script> $\text{</math><img src=x onerror="window.ran=1">} \href{javascript:x}{y}$
+    r"""<script>window.ran = 1</script>
+    $\text{</math><img src=x onerror="window.ran=1">} \href{javascript:x}{y}$
     $x^$"""
     return rv.at_most("<b>bold</b>", 2, 1)
 '''

@@ -1,4 +1,7 @@
-"""`python -m benchmarks.peers`: print the speed table. Exits with 1 if the two sides of a row disagree."""
+"""`python -m benchmarks.peers`: print the speed table.
+
+Exits with 1 if the two sides of a row disagree.
+"""
 
 import json
 import multiprocessing
@@ -44,11 +47,13 @@ def main(
             "--only must name a group, and neural-tangents runs on the CPU alone"
         )
     print(
-        "| work | peer | ours, ms | peer, ms | ratio | target | largest difference |\n|---|---|--:|--:|--:|--:|--:|"
+        "| work | peer | ours, ms | peer, ms | ratio | target | largest difference "
+        "|\n|---|---|--:|--:|--:|--:|--:|"
     )
     rows = []
     for group in groups:
-        # A process for each, since what ran before changes how fast the allocator is, for some peers by half.
+        # A process for each, since what ran before changes how fast the allocator is, for some
+        # peers by half.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             found = process.submit(
                 measure, group, Bench(device, peer_python and peer_python.absolute())

@@ -1,4 +1,6 @@
-"""Runs in the peers' environment: `python -m benchmarks.peers.neural_tangents_side JOB INPUTS.npz OUTPUT.npz`."""
+"""Runs in the peers' environment: `python -m benchmarks.peers.neural_tangents_side JOB INPUTS.npz
+OUTPUT.npz`.
+"""
 
 import sys
 
@@ -12,7 +14,9 @@ from benchmarks.peers.timing import Timed, timed
 
 
 def limit_kernel(dim, depth, a):
-    """r: the tangent kernel is zeroed after the input layer, there is no output layer, and S is divided out."""
+    """r: the tangent kernel is zeroed after the input layer, there is no output layer, and S is
+    divided out.
+    """
     branch = stax.serial(stax.Dense(1, 2**0.5, None), stax.Relu(), stax.Dense(1, a, None))
     block = stax.serial(stax.FanOut(2), stax.parallel(branch, stax.Identity()), stax.FanInSum())
     embed, body = stax.Dense(1, dim**0.5, None)[2], stax.serial(*[block] * depth)[2]

@@ -124,7 +124,9 @@ def tangent_kernel(bench: Bench) -> Iterator[Row]:
 
 
 def kernel_draw(bench: Bench) -> Iterator[Row]:
-    """The two sides are different draws, so they agree only as far as two draws do: to a few times 4/√m."""
+    """The two sides are different draws, so they agree only as far as two draws do: to a few times
+    4/√m.
+    """
     x, width = rv.sample_sphere(8, 3).float().to(bench.device), 4096
     ours = bench.timed(lambda: rv.sample_tangent_kernel(rv.ResidualNTK(), x, width))
     dense = bench.timed(lambda: rv.ResidualNetwork(3, width, mirrored=False, device=bench.device))
@@ -177,7 +179,8 @@ def kernel_flow(bench: Bench) -> Iterator[Row]:
 
 
 def network_flow(bench: Bench) -> Iterator[Row]:
-    """Four random problems, each at the loosest tolerance that comes within 3% in L² over the test points.
+    """Four random problems, each at the loosest tolerance that comes within 3% in L² over the test
+    points.
 
     Descent is timed once, since it takes many seconds.
     """
@@ -197,7 +200,8 @@ def network_flow(bench: Bench) -> Iterator[Row]:
                 difference := ((ours.value - theirs.value).norm() / theirs.value.norm()).item()
             ) <= 0.03:
                 break
-        work = f"network flow to t = 14n/λ_0, n = 16, m = 512, L = 2, float32: problem {seed}, tolerance {tolerance}"
+        work = "network flow to t = 14n/λ_0, n = 16, m = 512, L = 2, float32"
+        work += f": problem {seed}, tolerance {tolerance}"
         yield Row(
             work, f"{steps} steps of descent", ours.seconds, theirs.seconds, 40, difference, 0.03
         )

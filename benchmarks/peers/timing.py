@@ -1,4 +1,7 @@
-"""One clock for both sides. The peers' environment imports this too, so it needs the standard library alone."""
+"""One clock for both sides.
+
+The peers' environment imports this too, so it needs the standard library alone.
+"""
 
 import statistics
 import time
@@ -12,7 +15,9 @@ class Timed(NamedTuple):
 
 
 def timed(run: Callable[[], Any], budget: float = 1.0, least: int = 3, warm: bool = False) -> Timed:
-    """The median over at least `least` calls and `budget` seconds, after one to warm up unless it is `warm`."""
+    """The median over at least `least` calls and `budget` seconds, after one to warm up unless it
+    is `warm`.
+    """
     value, samples = None if warm else run(), []
     while len(samples) < least or sum(samples) < budget:
         del value

@@ -5,7 +5,10 @@ from .feature import Feature, Work, distance, grid, sizes
 
 
 class Generation(Feature):
-    """One generation's returns on the pendulum. The oracle evaluates the first members one by one."""
+    """One generation's returns on the pendulum.
+
+    The oracle evaluates the first members one by one.
+    """
 
     params = grid(
         "members=8 h=4 N=4 K=10", "members=256 h=16 N=25 K=10 gated", "members=256 h=16 N=25 K=100"

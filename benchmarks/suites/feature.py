@@ -14,7 +14,8 @@ import torch
 
 import rntk_verify as rv
 
-# asv forks each case from the process that imported the suites, so slow first uses happen here, once.
+# asv forks each case from the process that imported the suites, so slow first uses happen here,
+# once.
 # Nothing here may touch CUDA or start threads, neither of which survives a fork.
 importlib.import_module("torch._dynamo")  # torch's optimisers load it
 importlib.import_module("matplotlib.figure")
@@ -44,7 +45,9 @@ def grid(*cases: str) -> tuple[list[str], ...]:
 
 
 class Feature(ABC):
-    """A subclass sets `params = grid(...)` and gives `prepare`. Raise its `version` when it measures other work.
+    """A subclass sets `params = grid(...)` and gives `prepare`.
+
+    Raise its `version` when it measures other work.
 
     The gate's default set is the cases that have the word "gated".
     """
@@ -76,7 +79,10 @@ class Feature(ABC):
         self._wait()
 
     def track_host_memory(self, *_: str) -> float:
-        """What one call adds to the process. asv's own peakmem would bury that under torch's 300 MB."""
+        """What one call adds to the process.
+
+        asv's own peakmem would bury that under torch's 300 MB.
+        """
         if sys.platform != "linux":
             return float("nan")
         libc = ctypes.CDLL(None)

@@ -70,7 +70,10 @@ class NetworkFlow(Feature):
 
 
 class ModuleFlow(Feature):
-    """The same for a module whose Jacobian must be formed. The oracle is the factorised flow of the network in it."""
+    """The same for a module whose Jacobian must be formed.
+
+    The oracle is the factorised flow of the network in it.
+    """
 
     params = grid("n=8 m=64", "n=16 m=256")
 

@@ -32,7 +32,9 @@ def regression(
 def network_training(
     count: int, width: int, seed: int = 0
 ) -> tuple[rv.ResidualNetwork, Tensor, Tensor, Tensor, Tensor]:
-    """A network of depth 2, points, labels of RKHS norm 4.4, test points, and the limit kernel's eigenvalues."""
+    """A network of depth 2, points, labels of RKHS norm 4.4, test points, and the limit kernel's
+    eigenvalues.
+    """
     kernel, x, y, x_new = regression(count, depth=2, seed=seed)
     y = 4.4 * y / (y @ torch.linalg.solve(kernel(x), y)).sqrt()
     return rv.ResidualNetwork(3, width, 2, seed=seed), x, y, x_new, torch.linalg.eigvalsh(kernel(x))

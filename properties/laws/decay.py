@@ -67,7 +67,8 @@ def polynomial_decay(tail: Tail, trace: float) -> Iterator[Evidence]:
     for parity, k in (("even", tail.degrees), ("odd", tail.degrees + 1)):
         yield inverse(f"μ_k against k^d, {parity} k", tail.frequencies(k) ** dim, k)
 
-    # λ_j = μ_k at the rank j of μ_k. Only the parity with the larger constant tops all later degrees.
+    # λ_j = μ_k at the rank j of μ_k. Only the parity with the larger constant tops all later
+    # degrees.
     first = tail.degrees[0]
     k = tail.degrees[::2] + int(mu[first] < mu[first + 1])
     ranks = ((mu >= mu[k, None]) * tail.multiplicities).sum(dim=1)

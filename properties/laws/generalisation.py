@@ -25,7 +25,8 @@ def early_stopping(subject: KernelSubject, case: Regression) -> Iterator[Evidenc
     target, grid = design.new_target(), torch.tensor([counts, times], dtype=torch.float64)
     risks = design.risks(target, counts, times).sum(axis=0)
 
-    # The rate may set in far later. So the risk is held to an envelope, and the envelope to the rate.
+    # The rate may set in far later. So the risk is held to an envelope, and the envelope to the
+    # rate.
     shares = risks[:, -1] / design.ideal_risk(*grid)[-1].item()
     yield on_average(f"risk over its envelope, n = {counts[-1]}", shares, at_most=2)
     late = 1 / design.levels
@@ -65,7 +66,8 @@ def minimax(subject: KernelSubject, case: Regression) -> Iterator[Evidence]:
         flows = (design.flow(count) for _ in range(case.replicates))
         ratios = [rv.worst_case_risk(flow, t, design.noise) / ideal for flow in flows]
         share = on_average(what, ratios, at_least=1 / 2, at_most=2)
-        # R(n) leaves out the design's randomness, which needs many points for each fitted direction.
+        # R(n) leaves out the design's randomness, which needs many points for each fitted
+        # direction.
         yield tentative(share, f"{MORE_POINTS} or more noise", unless=8 * fitted <= count)
 
 

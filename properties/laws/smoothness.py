@@ -36,7 +36,7 @@ def changes_near(kernel: Kernel, centre: float) -> Iterator[tuple[float, float, 
 
 
 def continuity(kernel: Kernel, at_least: float) -> Iterator[Evidence]:
-    """At both ends, and where the kernel is steepest and bends most, as closely as rounding allows."""
+    """At both ends, and where the kernel is steepest and bends most, down to rounding."""
     grid = torch.linspace(0, math.pi, GRID + 1, dtype=torch.float64)
     values = kernel.at_angle(grid)
     inside = [grid[1 + values.diff(n=order)[1:-1].abs().argmax()].item() for order in (1, 2)]

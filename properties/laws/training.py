@@ -1,7 +1,8 @@
 """Training runs in the lazy regime, which several claims share.
 
-The theorems ask for m ≥ poly(n, 1/λ_0, ‖y‖), which is out of reach for ordinary data. So the default is a few
-well-separated points with small labels, and the proofs' premise λ_min(K_t) ≥ λ_0/2 is measured in every run.
+The theorems ask for m ≥ poly(n, 1/λ_0, ‖y‖), which is out of reach for ordinary data. So the
+default is a few well-separated points with small labels, and the proofs' premise λ_min(K_t) ≥ λ_0/2
+is measured in every run.
 """
 
 import math
@@ -80,7 +81,10 @@ class Problem:
 
 
 class Summary(NamedTuple):
-    """Of one run: the least λ_min(K_t)/λ_0, and then suprema over all t. They mean nothing outside the premise."""
+    """Of one run: the least λ_min(K_t)/λ_0, and then suprema over all t.
+
+    They mean nothing outside the premise.
+    """
 
     laziness: float
     movement: float = math.nan
@@ -120,7 +124,8 @@ def shared_runs(problem: Problem) -> Runs:
     premise(
         needed <= min(groups) ** (1 / 4) / 2,
         "the labels' RKHS norm is at most m^(1/4)/2",
-        f"it is {needed:.2g} at width {min(groups)}; a larger width or smaller labels would settle it",
+        f"it is {needed:.2g} at width {min(groups)}; "
+        "a larger width or smaller labels would settle it",
     )
     for width, group in groups.items():
         table = np.array(
@@ -163,7 +168,8 @@ def _summarise(problem: Problem, width: int, seed: int) -> Summary:
         least = min(least, state.smallest_eigenvalue / lambda_0)
         if least < 1 / 2:
             return Summary(least)
-        # The weights move only as the residual does, so a fifth of its way is a fine enough grid in time.
+        # The weights move only as the residual does, so a fifth of its way is a fine enough grid in
+        # time.
         if (
             seen is not None
             and state.time < math.inf
@@ -186,7 +192,7 @@ def _summarise(problem: Problem, width: int, seed: int) -> Summary:
 
 
 def _climb(net: Any, kernel: KernelFunction, pair: Tensor, seed: int, dtype: torch.dtype) -> float:
-    """A larger gap near the worst pair of the probes, by random search in shrinking neighbourhoods."""
+    """A larger gap near the worst pair of the probes, by ever closer random search."""
     for index, radius in enumerate((0.25, 0.08)):
         steps = radius * rv.sample_sphere(14, pair.shape[1], seed=seed + index).to(pair)
         points = torch.cat([pair, rv.project_to_sphere(pair.repeat(7, 1) + steps)])

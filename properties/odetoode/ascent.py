@@ -44,7 +44,9 @@ def smoothed_gradient(
     samples: int,
     rng: np.random.Generator,
 ) -> Tensor:
-    """∇F_σ as a mean of autograd's gradients: independent of the estimator under test, and far less noisy."""
+    """∇F_σ as a mean of autograd's gradients: independent of the estimator under test, and far less
+    noisy.
+    """
     theta = theta.detach().requires_grad_()
     noise = torch.from_numpy(rng.standard_normal((samples, *theta.shape))).to(theta)
     return torch.autograd.grad(objective(theta + sigma * noise).mean(dim=0).sum(), theta)[0]
@@ -83,7 +85,8 @@ def ascents(case: Ascent, steps: int, checkpoints: list[int]) -> Ascents:
             space.tangent(theta, smoothed_gradient(objective, theta, sigma, 256, rng))
             for _ in range(2)
         )
-        # Where Q and N̂ have grown, autograd's gradients have heavy tails. The truth lies in [0, M²/σ²].
+        # Where Q and N̂ have grown, autograd's gradients have heavy tails. The truth lies in [0,
+        # M²/σ²].
         return (first * second).sum(dim=1).clamp(0, (case.amplitude / sigma) ** 2)
 
     squares, inside = [], torch.ones_like(start[:, 0], dtype=torch.bool)

@@ -1,4 +1,6 @@
-"""Pairs of nearby ODEtoODE policies, with states and environments, for the claims on its Lipschitz constants."""
+"""Pairs of nearby ODEtoODE policies, with states and environments, for the claims on its Lipschitz
+constants.
+"""
 
 import math
 from collections.abc import Callable
@@ -74,7 +76,9 @@ ONE_STEP = TIGHTEST | {"horizon": 1, "feedback": 0.0, "drift": ZERO}
 
 
 def environment_of(case: Episodes) -> rv.LinearSystem:
-    """s_0 = `state`, s′ = feedback·(s + a) + drift, and the reward is the last entry of the action, up to ±1e6."""
+    """s_0 = `state`, s′ = feedback·(s + a) + drift, and the reward is the last entry of the action,
+    up to ±1e6.
+    """
     d, k = case.state_dim, case.action_dim
     dynamics = case.feedback * torch.cat([torch.eye(d), torch.eye(d, k)], dim=1).double()
     weights = 1e-6 * torch.eye(d + k).double()[-1]
@@ -100,7 +104,10 @@ class Pair:
 
     @classmethod
     def of(cls, case: Pairs) -> "Pair":
-        """θ″ is the case's. θ′ adds `move` to the first entry of b, Q or N̂, or turns a matrix in its first plane."""
+        """θ″ is the case's.
+
+        θ′ adds `move` to the first entry of b, Q or N̂, or turns a matrix in its first plane.
+        """
         policy = rv.ODEtoODE(case.state_dim, case.hidden, case.action_dim, case.steps)
         space = policy.space()
         theta = space.join(vars(case))
@@ -139,7 +146,9 @@ class Pair:
         return controller(self.case.subject, self.named, self.case.steps)
 
     def pushed(self, measure: Callable[[rv.Controller], Tensor]) -> "Pair":
-        """The pair after `ascent` steps of gradient ascent on ‖Δ measure‖/‖Δθ‖, inside the same box."""
+        """The pair after `ascent` steps of gradient ascent on ‖Δ measure‖/‖Δθ‖, inside the same
+        box.
+        """
         if not self.case.ascent:
             return self
         space, box = self.policy.space(), self.box
@@ -179,7 +188,10 @@ def _turn(matrix: Tensor) -> Tensor:
 def _shrunk_into(
     space: rv.ParameterSpace, thetas: Tensor, radius: float, bias_radius: float
 ) -> Tensor:
-    """Scale Q, N̂ and b into the box. Π would do, but its gradient is not finite at repeated eigenvalues."""
+    """Scale Q, N̂ and b into the box.
+
+    Π would do, but its gradient is not finite at repeated eigenvalues.
+    """
     named = space.split(thetas)
     for name, limit in (("q", radius), ("n", radius), ("bias", bias_radius)):
         length = torch.linalg.vector_norm(

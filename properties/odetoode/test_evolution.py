@@ -55,7 +55,8 @@ def test_estimate_is_unbiased_with_bounded_moment(
         "share of the bound", found.square().sum(dim=1) / bound, at_most=1, margin=0.08
     )
 
-    # Centred on the present action, the reward is steepest, so that a bias stands out from the noise.
+    # Centred on the present action, the reward is steepest, so that a bias stands out from the
+    # noise.
     phase = math.pi / 2 - policy(theta.new_ones(1)).item() / 2
     task = rv.LinearSystem([1.0], [[0.0, 0.0]], [0, 1 / 2], horizon, drift=1.0, phase=phase)
     exact = smoothed_gradient(rv.policy_objective(policy, task, space), theta, sigma, 4 * runs, rng)
@@ -65,7 +66,8 @@ def test_estimate_is_unbiased_with_bounded_moment(
 
 @claim("es-convergence", source="[ODE] Theorem 1", examples=1, fault=faults.constant_step)
 def test_ascent_converges_at_any_depth(case: Ascent) -> Iterator[Evidence]:
-    """With steps $τ^{−1/2}$, $min_{τ′<τ} E‖∇_R F_σ‖²$ falls at least as $τ^{−1/2+ε}$, here for $ε = 0.1$.
+    """With steps $τ^{−1/2}$, $min_{τ′<τ} E‖∇_R F_σ‖²$ falls at least as $τ^{−1/2+ε}$, here for
+    $ε = 0.1$.
 
     The constant does not grow with the depth $N$. And $F$ rises: descent would have the same rate.
     """

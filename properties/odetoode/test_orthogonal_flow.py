@@ -63,12 +63,14 @@ def test_gradients_neither_vanish_nor_explode(
 ) -> Iterator[Evidence]:
     """$(1 − 1/N)^{N−i} ≤ ‖∂L/∂x_i‖ / ‖∂L/∂x_N‖ ≤ (1 + 1/N)^{N−i} ≤ e$, for every loss and step $i$.
 
-    The paper asks for $|f′| = 1$; any 1-Lipschitz activation will do. Both ends are attained at $W = I$.
+    The paper asks for $|f′| = 1$; any 1-Lipschitz activation will do. Both ends are attained at
+    $W = I$.
     """
     hidden, steps = flow.hidden, flow.steps
     starts = start.expand(hidden, hidden).clone().requires_grad_()
     *states, last = hidden_states(starts, flow.path(), bias, getattr(torch, activation))
-    # Row j follows the loss x_N[j], so these are the Jacobians, and their singular values cover every loss.
+    # Row j follows the loss x_N[j], so these are the Jacobians, and their singular values cover
+    # every loss.
     ratios = torch.linalg.svdvals(torch.stack(torch.autograd.grad(last.trace(), states)))
     remaining = torch.arange(steps, 0, -1).to(ratios)
     rounding = math.e * path_rounding(hidden, steps)
@@ -84,9 +86,11 @@ def test_gradients_neither_vanish_nor_explode(
     fault=faults.euler_steps,
 )
 def test_flow_is_orthogonal_and_isospectral(flow: Flow) -> Iterator[Evidence]:
-    """$W_i^T W_i = I$, $W_i^T Q W_i$ keeps its spectrum, and the path converges at first order in $1/N$.
+    """$W_i^T W_i = I$, $W_i^T Q W_i$ keeps its spectrum, and the path converges at first order in
+    $1/N$.
 
-    $tr(N̂ W_i^T Q W_i)$ rises whenever the spreads of the spectra of $Q$ and $N̂$ have a product of at most $2N$.
+    $tr(N̂ W_i^T Q W_i)$ rises whenever the spreads of the spectra of $Q$ and $N̂$ have a product of
+    at most $2N$.
     """
     hidden, steps, q, n = flow.hidden, flow.steps, flow.q, flow.n
     w, rounding = flow.path(), path_rounding(hidden, steps)

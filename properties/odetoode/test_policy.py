@@ -61,8 +61,8 @@ def test_policy_is_lipschitz_in_the_state(case: Shifted) -> Iterator[Evidence]:
 def test_matrix_flow_is_lipschitz(case: Pairs) -> Iterator[Evidence]:
     """$‖exp A′ − exp A″‖_2 ≤ ‖A′ − A″‖_2$ for skew $A$, and $‖ΔW_i‖_2 ≤ ω ‖Δθ‖$.
 
-    $‖Δθ‖$ is a Frobenius norm, and a small rotation has two equal singular values, so only a reflection of $W_0$
-    can attain the second bound.
+    $‖Δθ‖$ is a Frobenius norm, and a small rotation has two equal singular values, so only a
+    reflection of $W_0$ can attain the second bound.
     """
     pair = Pair.of(case).pushed(lambda g: g.path[..., -1, :, :])
     skew = 3 * (pair.named["w0"] + pair.named["q"]).triu(1)
@@ -100,7 +100,10 @@ def policy_changes_little(case: Shifted) -> Iterator[Evidence]:
 )
 @cases(shift=lambda state_dim: st.just(torch.zeros(state_dim).double()) | vectors(state_dim))
 def test_policy_is_lipschitz_in_its_parameters(case: Shifted) -> Iterator[Evidence]:
-    """$‖Δg‖ ≤ e ‖Δs‖ + H(‖s″‖) ‖Δθ‖$, with $H(s) = X(s) B + e s + e − 1$ and $B = 1 + (e − 1) ω$."""
+    """$‖Δg‖ ≤ e ‖Δs‖ + H(‖s″‖) ‖Δθ‖$.
+
+    Here $H(s) = X(s) B + e s + e − 1$ and $B = 1 + (e − 1) ω$.
+    """
     yield from policy_changes_little(case)
 
 
@@ -148,7 +151,9 @@ def test_return_is_lipschitz(case: Episodes) -> Iterator[Evidence]:
 )
 @cases(ascent=0)
 def test_printed_return_bound(case: Episodes) -> Iterator[Evidence]:
-    """The same with the printed $C$, which inherits the missing $Δb$ and also loses a factor $e$ on $γ A$."""
+    """The same with the printed $C$, which inherits the missing $Δb$ and also loses a factor $e$ on
+    $γ A$.
+    """
     yield from return_changes_little(case)
 
 
@@ -162,7 +167,8 @@ def test_printed_return_bound(case: Episodes) -> Iterator[Evidence]:
 def test_smoothed_gradient_is_lipschitz(case: Episodes) -> Iterator[Evidence]:
     """$‖∇F_σ(θ′) − ∇F_σ(θ″)‖ ≤ C √l ‖θ′ − θ″‖/σ$. It holds without $√l$ too, and that is checked.
 
-    The bound is nearest where $F$ has a kink within $σ$ of both points, so $σ$ is twice their distance.
+    The bound is nearest where $F$ has a kink within $σ$ of both points, so $σ$ is twice their
+    distance.
     """
     subject, environment, pair = case.subject, environment_of(case), Pair.of(case)
     rv.premise(pair.distance > 1e-9, "θ′ ≠ θ″")

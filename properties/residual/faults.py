@@ -67,7 +67,10 @@ def imperfect_mirror(subject: ResidualSubject, size: float = 0.01) -> ResidualSu
 
 
 def doubled_variance(subject: ResidualSubject, size: float = 1.0) -> ResidualSubject:
-    """The weights have variance 1 + `size`. At 2, He's factor is in them as well as in the layer."""
+    """The weights have variance 1 + `size`.
+
+    At 2, He's factor is in them as well as in the layer.
+    """
     return _with_network(
         subject, lambda net: [weight.mul_(math.sqrt(1 + size)) for weight in net.parameters()]
     )
@@ -86,7 +89,9 @@ def growing_embedding(subject: ResidualSubject, size: float = 0.25) -> ResidualS
 
 
 def units_on_the_kink(subject: ResidualSubject) -> ResidualSubject:
-    """Half the rows of each W start a thousand times too small, so that any change flips their units."""
+    """Half the rows of each W start a thousand times too small, so that any change flips their
+    units.
+    """
     return _with_network(subject, lambda net: [w[::2].mul_(1e-3) for w in [*net.parameters()][::2]])
 
 
@@ -125,7 +130,9 @@ def weight_decay(subject: ResidualSubject) -> ResidualSubject:
 
 
 def summed_loss(subject: ResidualSubject) -> ResidualSubject:
-    """The kernel flow follows the sum of the squared errors, not their mean, and so runs n times too fast."""
+    """The kernel flow follows the sum of the squared errors, not their mean, and so runs n times
+    too fast.
+    """
 
     class Flow(KernelFlow):
         def spans(self, times: Tensor) -> Tensor:

@@ -12,7 +12,10 @@ from .inputs import Architecture
 
 
 class Layer(NamedTuple):
-    """One row per point. The normalised network scales them by constants that do not depend on the width."""
+    """One row per point.
+
+    The normalised network scales them by constants that do not depend on the width.
+    """
 
     alpha: Tensor  # the layer's input
     g: Tensor  # its pre-activations, √(2/m)·W·α

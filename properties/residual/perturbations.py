@@ -1,4 +1,4 @@
-"""How far the last layer's vectors move under the worst known change of its weights and its input."""
+"""How far the last layer's vectors move under the worst known change of weights and input."""
 
 import math
 from typing import NamedTuple
@@ -31,10 +31,13 @@ class Regime(NamedTuple):
 
 
 def worst_change(net: ResidualNetwork, before: Layer, now: Layer, tau: float) -> ResidualNetwork:
-    """The last layer's W and V, each moved by τ in the worst direction known. Random changes do almost nothing.
+    """The last layer's W and V, each moved by τ in the worst direction known.
 
-    ΔW = u·αᵀ/‖α‖ pushes pre-activations across zero, first those that are cheap and carry a large gradient.
-    `before` is that layer at the original point, and `now` at the point where the change is to act.
+    Random changes do almost nothing.
+
+    ΔW = u·αᵀ/‖α‖ pushes pre-activations across zero, first those that are cheap and carry a large
+    gradient. `before` is that layer at the original point, and `now` at the point where the change
+    is to act.
     """
     *others, w, v = net.parameters()
     alpha, delta, eta = (vector[0] / vector.norm() for vector in (now.alpha, now.delta, now.eta))
@@ -75,7 +78,7 @@ def changes(net: ResidualNetwork, z: Tensor, x: Tensor, tau: float) -> Tensor:
 
 
 def sampled_changes(case: Perturbed, regimes: list[Regime]) -> tuple[list[int], np.ndarray]:
-    """Two widths, and the `changes` of new networks as (replicates, widths, regimes, quantities)."""
+    """Two widths, and new networks' `changes` as (replicates, widths, regimes, quantities)."""
     rng, dim = case.rng, case.dim
 
     def measure(width: int) -> np.ndarray:

@@ -31,7 +31,7 @@ class ResidualSubject(rv.Subject):
         return super().refined().but(single=torch.float64)
 
     def dtype_for(self, branch_scale: float) -> torch.dtype:
-        """float64 where products would be rounded more than `single`, or would drown the branches."""
+        """float64 where products are rounded more than `single`, or drown the branches."""
         usual = working_dtype(torch.zeros(0, dtype=self.single, device=self.device))
         return usual if branch_scale >= 0.01 else torch.float64
 

@@ -107,9 +107,11 @@ def test_worst_risk_has_the_minimax_rate(case: Learning) -> Iterator[Evidence]:
 def test_corruption_makes_overfitting_costly(
     case: Architecture, count: int = drawn(500, 16, 4096), replicates: int = replicate_count(24)
 ) -> Iterator[Evidence]:
-    """The test accuracy lost between $t_{opt}$ and $t_{label}$ grows with the corruption of the labels.
+    """The test accuracy lost between $t_{opt}$ and $t_{label}$ grows with the corruption of the
+    labels.
 
-    This is the paper's synthetic experiment in the kernel limit. At $t_{label}$ all training labels are fitted.
+    This is the paper's synthetic experiment in the kernel limit. At $t_{label}$ all training labels
+    are fitted.
     """
     subject, rng, kernel = case.subject, case.rng, case.instance.kernel
     levels = [0.0, 0.1, 0.3, 0.6]

@@ -63,7 +63,10 @@ def convergence(case: Wide) -> Iterator[Evidence]:
     fault=faults.misscaled_output,
 )
 def test_tangent_kernel_tends_to_the_limit(case: Wide) -> Iterator[Evidence]:
-    """$max |r^m_0(x, x′) − r(x, x′)| = O(m^{−1/5})$ over fixed points. The real exponent is $−1/2$."""
+    """$max |r^m_0(x, x′) − r(x, x′)| = O(m^{−1/5})$ over fixed points.
+
+    The real exponent is $−1/2$.
+    """
     yield from convergence(case)
 
 
@@ -78,7 +81,8 @@ def test_tangent_kernel_tends_to_the_limit(case: Wide) -> Iterator[Evidence]:
 def test_printed_network_tends_to_the_limit(case: Wide) -> Iterator[Evidence]:
     """The tangent kernel of the network of eq. 3 tends to $r$.
 
-    It tends to $S r$, with $S = 2 L a² (1 + a²)^{L−1}$. That rescales time; the paper's rates do not change.
+    It tends to $S r$, with $S = 2 L a² (1 + a²)^{L−1}$. That rescales time; the paper's rates do
+    not change.
     """
     yield from convergence(case)
     yield observed("r^m(x, x)", draw(case, 4 * case.max_width).diagonal().mean())
@@ -95,7 +99,8 @@ def test_printed_network_tends_to_the_limit(case: Wide) -> Iterator[Evidence]:
 def test_printed_recursion_is_the_limit(case: Wide) -> Iterator[Evidence]:
     """Eq. 5, with $(1 − a²)^{l−1}$ in $K_l$, is the network's limit kernel, whose diagonal is 1.
 
-    The factor should be $(1 + a²)^{l−1}$, as in the paper's section 7.5. The paper's rates do not change.
+    The factor should be $(1 + a²)^{l−1}$, as in the paper's section 7.5. The paper's rates do not
+    change.
     """
     premise(case.depth >= 3, "L ≥ 3, since the misprint has no effect on shallower networks")
     r = case.instance.kernel
@@ -111,7 +116,7 @@ def test_mirrored_network_starts_at_zero(
     x: Tensor = drawn(points(1, 12)),
     width: int = dense_width(st.integers(1, 128)),
 ) -> Iterator[Evidence]:
-    """The mirrored network starts with $f_0 = 0$, and with the tangent kernel of one of its halves."""
+    """The mirrored network starts with $f_0 = 0$, and with the tangent kernel of one half."""
     x, seed = x.to(case.subject.single), new_seed(case.rng)
     whole, half = (
         case.instance.network(dim, width, seed, torch.float32, mirrored)

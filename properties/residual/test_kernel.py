@@ -68,7 +68,8 @@ def test_kernel_is_holder_continuous(
 ) -> Iterator[Evidence]:
     """$|r(x, x′) − r(z, z′)| ≤ C ‖(x, x′) − (z, z′)‖^s$ with $s = 2^{−L}$.
 
-    $C = Λ (π/√2) (2√2)^{1−s}$, with $Λ$ from `lipschitz`. So small an $s$ says little; the real exponent is 1.
+    $C = Λ (π/√2) (2√2)^{1−s}$, with $Λ$ from `lipschitz`. So small an $s$ says little; the real
+    exponent is 1.
     """
     depth, branch_scale = case.depth, case.branch_scale
     r, s = case.instance.kernel, 2.0**-depth

@@ -29,7 +29,9 @@ def test_layers_have_their_natural_size(
     x: Tensor = drawn(points(8, 24)),
     replicates: int = replicate_count(32),
 ) -> Iterator[Evidence]:
-    """At initialisation $‖α‖ = Θ(1)$, $‖δ‖ = O(√m)$, and each layer's gradient is $O(1)$, for all points and layers."""
+    """At initialisation $‖α‖ = Θ(1)$, $‖δ‖ = O(√m)$, and each layer's gradient is $O(1)$, for all
+    points and layers.
+    """
 
     def sizes(width: int) -> list[float]:
         found = layers(new_network(case, dim, width), x.float())
@@ -54,7 +56,9 @@ def test_layers_have_their_natural_size(
 
 
 def lemmas(p: float) -> dict[str, tuple[float, float]]:
-    """For τ ∝ m^p, the exponents of m and of log m in each lemma's bound, in the order of `perturbations.changes`."""
+    """For τ ∝ m^p, the exponents of m and of log m in each lemma's bound, in the order of
+    `perturbations.changes`.
+    """
     return {
         "‖g′‖": (p - 1 / 2, 0),
         "flipped signs": (2 / 3 + 2 * p / 3, 0),
@@ -83,16 +87,20 @@ def exponents(case: Perturbed, regimes: dict[str, Regime]) -> Iterator[Evidence]
     "perturbation-stability", source="[RN] 7.12–7.16", examples=1, fault=faults.units_on_the_kink
 )
 def test_layers_are_stable_under_weight_changes(case: Perturbed) -> Iterator[Evidence]:
-    """When the weights move by $τ ∝ m^{1/4}$, each layer's vectors and the kernel move as little as the lemmas say.
+    """When the weights move by $τ ∝ m^{1/4}$, each layer's vectors and the kernel move as little as
+    the lemmas say.
 
-    The lemmas assume $τ ≤ √m/log³ m$ up to a constant; with the constant 1 that first holds near $m = 10^{20}$.
+    The lemmas assume $τ ≤ √m/log³ m$ up to a constant; with the constant 1 that first holds near
+    $m = 10^{20}$.
     """
     yield from exponents(case, {"": Regime(size=1 / 4, power=1 / 4, shift=0)})
 
 
 @claim("near-holder", source="[RN] 7.20–7.24", examples=1, fault=faults.growing_embedding)
 def test_layers_are_stable_when_the_input_moves_too(case: Perturbed) -> Iterator[Evidence]:
-    """The same bounds hold when $x$ also moves by $O(1/m)$, down to $τ ∝ m^{−1/2}$, where that move matters."""
+    """The same bounds hold when $x$ also moves by $O(1/m)$, down to $τ ∝ m^{−1/2}$, where that move
+    matters.
+    """
     regimes = {
         ", τ ∝ m^(1/4)": Regime(size=1 / 4, power=1 / 4, shift=1),
         ", τ ∝ m^(−1/2)": Regime(size=12, power=-1 / 2, shift=8),

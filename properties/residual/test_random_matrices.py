@@ -35,7 +35,10 @@ def weights(subject: ResidualSubject, rng: np.random.Generator, width: int, coun
 
 
 def images(subject: ResidualSubject, rng: np.random.Generator, width: int, count: int) -> Tensor:
-    """W·h for `count` unit vectors h. One matrix serves m of them: orthonormal h have independent images."""
+    """W·h for `count` unit vectors h.
+
+    One matrix serves m of them: orthonormal h have independent images.
+    """
     return weights(subject, rng, width, math.ceil(count / width)).mT.flatten(0, 1)[:count]
 
 
@@ -49,7 +52,10 @@ def test_spectral_norms_have_gaussian_tails(
     columns: int = dense_width(lambda width: st.integers(1, width)),
     t: float = drawn(st.sampled_from([1.5, 2.0, 2.5, 3.0]), 1.2, 3.5),
 ) -> Iterator[Evidence]:
-    """$‖M‖_2 ≤ √a + √b + t$ with probability $1 − 2 exp(−t²/2)$, for a Gaussian $a × b$ matrix. So $‖W‖_2 = O(√m)$."""
+    """$‖M‖_2 ≤ √a + √b + t$ with probability $1 − 2 exp(−t²/2)$, for a Gaussian $a × b$ matrix.
+
+    So $‖W‖_2 = O(√m)$.
+    """
     premise(columns <= width, "columns ≤ width")
     failure = 2 * math.exp(-t * t / 2)
     norms = torch.linalg.matrix_norm(
@@ -74,9 +80,11 @@ def test_layers_preserve_norms(
     rng: np.random.Generator,
     width: int = dense_width(st.integers(32, 128)),
 ) -> Iterator[Evidence]:
-    """$‖W h‖/√m$ and $‖relu(√(2/m) W h)‖$ are within $(1 ± ε) ‖h‖$, but for a chance of $2 exp(−c ε² m)$.
+    """$‖W h‖/√m$ and $‖relu(√(2/m) W h)‖$ are within $(1 ± ε) ‖h‖$, but for a chance of
+    $2 exp(−c ε² m)$.
 
-    The lemmas leave $c$ open. It tends to 1 without the ReLU and to 2/5 with it; $c = 1/4$ is checked.
+    The lemmas leave $c$ open. It tends to 1 without the ReLU and to 2/5 with it; $c = 1/4$ is
+    checked.
     """
     premise(width > 16, "m > 16, so that ε < 1")
     pre = images(subject, rng, width, 16 * 2000)
@@ -98,7 +106,10 @@ def test_small_perturbations_flip_few_signs(
     width: int = dense_width(st.integers(1024, 2048)),
     delta: float = drawn(st.integers(5, 10).map(lambda percent: percent / 100), 1e-6, 10),
 ) -> Iterator[Evidence]:
-    """A change of norm $δ$ in $√(2/m) W h$ flips $O(m δ^{2/3})$ signs. The worst flips $(3/π)^{1/3} m δ^{2/3}$."""
+    """A change of norm $δ$ in $√(2/m) W h$ flips $O(m δ^{2/3})$ signs.
+
+    The worst flips $(3/π)^{1/3} m δ^{2/3}$.
+    """
     deltas = torch.tensor([delta / 4, delta / 2, delta], device=subject.device)
     premise(
         delta <= 0.1 and width * (delta / 4) ** (2 / 3) >= 40, "δ ≤ 0.1, and m·(δ/4)^(2/3) ≥ 40"
@@ -112,7 +123,9 @@ def test_small_perturbations_flip_few_signs(
 
 
 def largest_sparse_form(matrix: Tensor, sparsity: int) -> Tensor:
-    """A lower bound on max uᵀWv over sparse unit vectors: truncated power iteration from the 64 most promising rows."""
+    """A lower bound on max uᵀWv over sparse unit vectors: truncated power iteration from the 64
+    most promising rows.
+    """
 
     def truncated(rows: Tensor) -> Tensor:
         kept = rows.abs().topk(sparsity, dim=1).indices
@@ -134,10 +147,11 @@ def test_sparse_bilinear_forms_are_small(
     width: int = dense_width(st.integers(1024, 1536)),
     sparsity: int = drawn(st.integers(1, 4), 1, 64),
 ) -> Evidence:
-    """$|u^T W v| ≤ 9 √(s log m) ‖u‖ ‖v‖$ for all $u$ and $v$ with at most $s$ non-zero entries each.
+    """$|u^T W v| ≤ 9 √(s log m) ‖u‖ ‖v‖$ for all $u$ and $v$ with at most $s$ non-zero entries
+    each.
 
-    This is the form that the proof gives. It may fail with probability $m^{−s}$, but with so loose a constant
-    the real chance is below 1e-100, so one violation counts as a refutation.
+    This is the form that the proof gives. It may fail with probability $m^{−s}$, but with so loose
+    a constant the real chance is below 1e-100, so one violation counts as a refutation.
     """
     premise(width >= 1024, "m ≥ 1024, since the bound is trivial for small matrices")
     value = largest_sparse_form(weights(subject, rng, width, 1)[0].to(subject.single), sparsity)

@@ -50,7 +50,8 @@ def test_multiplicities_count_the_harmonics(
 ) -> Iterator[Evidence]:
     """There are $N(d, k) = Γ(k + d − 2)/(Γ(d − 1) Γ(k))$ spherical harmonics of degree $k$.
 
-    The factor $(2k + d − 2)/k$ is missing, which breaks the trace identity. The paper's rates do not change.
+    The factor $(2k + d − 2)/k$ is missing, which breaks the trace identity. The paper's rates do
+    not change.
     """
     linear = dim  # the harmonics of degree 1 are the coordinates
     quadratic = math.comb(dim + 1, 2) - 1  # those of degree 2 are the traceless quadratic forms

@@ -18,13 +18,16 @@ class Training(Regime, Architecture):
 @claim("residual-decay", source="[RN] Lemma 7.17", examples=3, fault=faults.slow_clock)
 @cases(**width.FEW_RUNS)
 def test_residual_decays_exponentially(case: Training) -> Iterator[Evidence]:
-    """$‖f_t(X) − y‖² ≤ exp(−λ_0 t/n) ‖y‖²$ while $λ_min(K_t) ≥ λ_0/2$. Past $t = 20 n/λ_0$ the residual is rounding."""
+    """$‖f_t(X) − y‖² ≤ exp(−λ_0 t/n) ‖y‖²$ while $λ_min(K_t) ≥ λ_0/2$.
+
+    Past $t = 20 n/λ_0$ the residual is rounding.
+    """
     yield from width.residual_decay(case.deep_instance, case)
 
 
 @claim("lazy-weights", source="[RN] Lemmas 7.18, 7.19", **width.SHARED, fault=faults.weight_decay)
 def test_weights_barely_move(case: Training) -> Iterator[Evidence]:
-    """$sup_t ‖W_t − W_0‖_F = O(n ‖y‖/λ_0)$, and so for $V$: it does not grow with the width at all."""
+    """$sup_t ‖W_t − W_0‖_F = O(n ‖y‖/λ_0)$, and so for $V$: it does not grow with the width."""
     yield from width.lazy_weights(case.deep_instance, case)
 
 

@@ -1,4 +1,7 @@
-"""The pytest plugin: it collects claims as tests. pytest loads it everywhere, so it imports little."""
+"""The pytest plugin: it collects claims as tests.
+
+pytest loads it everywhere, so it imports little.
+"""
 
 import functools
 import inspect

@@ -81,8 +81,12 @@ def check(
         ),
     ] = Options.false_refutations,
 ) -> None:
-    """Give each claim a verdict. Exit with 0 if all are as expected, 1 if not, and 2 on bad usage or input."""
-    # An option takes one word, so the further words of `--set a=1 b=2` and `--fail-on x y` arrive as targets.
+    """Give each claim a verdict.
+
+    Exit with 0 if all are as expected, 1 if not, and 2 on bad usage or input.
+    """
+    # An option takes one word, so the further words of `--set a=1 b=2` and `--fail-on x y` arrive
+    # as targets.
     words = targets or []
     pins = [word for word in words if settings and "=" in word]
     verdicts = [word for word in words if fail_on and word in list(Verdict)]
@@ -114,7 +118,10 @@ def replay(
         Path, typer.Argument(exists=True, help="A counterexample's file, or a report.json.")
     ],
 ) -> None:
-    """Evaluate stored counterexamples again, from their values. The exit status is that of check."""
+    """Evaluate stored counterexamples again, from their values.
+
+    The exit status is that of check.
+    """
     with plain_errors():
         options, cases = counterexamples.to_replay(file)
         if not cases:

@@ -26,7 +26,9 @@ Settings = Annotated[
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """One line in place of a traceback: status 2 for the user's input, and 1 for a run that broke off."""
+    """One line in place of a traceback: status 2 for the user's input, and 1 for a run that broke
+    off.
+    """
     try:
         yield
     except (UsageError, OSError, MemoryError, ModuleNotFoundError, RunError) as error:

@@ -1,4 +1,6 @@
-"""CIFAR-10's official binary layout: each record is a label byte, then 1,024 bytes each of red, green, blue."""
+"""CIFAR-10's official binary layout: each record is a label byte, then 1,024 bytes each of red,
+green, blue.
+"""
 
 from pathlib import Path
 from typing import Literal
@@ -21,7 +23,9 @@ _FILES = {
 def read_cifar(
     folder: Path | str, split: Literal["train", "test", "all"] = "train"
 ) -> tuple[Tensor, Tensor]:
-    """Images (n, 3, 32, 32) as uint8, and labels, from whichever batch files of `split` the folder has."""
+    """Images (n, 3, 32, 32) as uint8, and labels, from whichever batch files of `split` the folder
+    has.
+    """
     if split not in _FILES:
         raise ValueError(f"split must be one of {', '.join(_FILES)}, got {split!r}")
     files = [file for pattern in _FILES[split] for file in sorted(Path(folder).glob(pattern))]

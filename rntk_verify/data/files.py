@@ -39,7 +39,8 @@ def read_dataset(
     keep: Key | Sequence[Key] = (),
     header: bool | None = None,
 ) -> Dataset:
-    """Points, one to a row, from a table, `.npy`, `.npz`, a CIFAR-10 folder, a DataFrame or an array.
+    """Points, one to a row, from a table, `.npy`, `.npz`, a CIFAR-10 folder, a DataFrame or an
+    array.
 
     `label` is the column of the labels, `ignore` are columns to leave out, and `keep` are
     coordinates whatever they look like. Each is a name, or a place counted from 1. `header` says

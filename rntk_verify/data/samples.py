@@ -11,7 +11,9 @@ from rntk_verify.numerics.sphere import directions, sample_sphere
 
 
 def separated_points(count: int, dim: int, *, seed: int = 0) -> Tensor:
-    """Well-spread points in a random orientation: a Fibonacci lattice on the 2-sphere, else farthest-point sampling."""
+    """Well-spread points in a random orientation: a Fibonacci lattice on the 2-sphere, else
+    farthest-point sampling.
+    """
     if require_integer(dim, "dim", least=2) == 3:
         require_memory(200 * require_integer(count, "count"), CPU, f"a lattice of {count} points")
         index = torch.arange(count, dtype=torch.float64)

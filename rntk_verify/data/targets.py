@@ -20,7 +20,9 @@ from rntk_verify.seeds import new_seed, stream
 
 @dataclass(frozen=True, eq=False)
 class RKHSTarget:
-    """f = Σ coefficients_j·r(·, centres_j), a function in the kernel's reproducing kernel Hilbert space."""
+    """f = Σ coefficients_j·r(·, centres_j), a function in the kernel's reproducing kernel Hilbert
+    space.
+    """
 
     kernel: Kernel
     centres: Tensor
@@ -42,7 +44,9 @@ class RKHSTarget:
 def rkhs_target(
     kernel: Kernel, dim: int, norm: float = 1.0, *, centres: int = 8, seed: int = 0
 ) -> RKHSTarget:
-    """A random function with the given RKHS norm: uniform centres, and Gaussian coefficients scaled to fit."""
+    """A random function with the given RKHS norm: uniform centres, and Gaussian coefficients scaled
+    to fit.
+    """
     rng = stream(seed, "rkhs target")
     points = sample_sphere(require_integer(centres, "centres"), dim, seed=new_seed(rng))
     coefficients = torch.from_numpy(rng.standard_normal(centres))
@@ -58,7 +62,8 @@ def add_noise(values: Array, noise: float, *, seed: int = 0) -> Tensor:
 
 
 def octant_labels(x: Array) -> Tensor:
-    """The eight classes of section 5 of Lai et al.: ⌊x_1 + 1⌋ + 2⌊x_2 + 1⌋ + 4⌊x_3 + 1⌋, with x_i = 1 as positive.
+    """The eight classes of section 5 of Lai et al.: ⌊x_1 + 1⌋ + 2⌊x_2 + 1⌋ + 4⌊x_3 + 1⌋, with x_i =
+    1 as positive.
 
     >>> octant_labels([[0.6, -0.8, 0.0], [-0.6, 0.0, -0.8]]).tolist()
     [5, 2]

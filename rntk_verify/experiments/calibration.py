@@ -1,4 +1,6 @@
-"""How often verdicts are wrong: on the true code, on planted faults, and in the intervals themselves."""
+"""How often verdicts are wrong: on the true code, on planted faults, and in the intervals
+themselves.
+"""
 
 import inspect
 from collections.abc import Iterator
@@ -97,7 +99,8 @@ def coverage(*, noise: str, seed: int, device: str) -> list[Row]:
         found["mean", count] = misses(
             (statistics.mean_interval(sample[:, 0], ALPHA) for sample in samples), 0
         )
-        # As in a width sweep, the smallest size is the noisiest, so the noise's skew does not cancel.
+        # As in a width sweep, the smallest size is the noisiest, so the noise's skew does not
+        # cancel.
         found["exponent", count] = misses(
             (statistics.slope_interval(x, y * [2, 1, 1] - x, ALPHA) for y in samples), -1
         )
@@ -119,7 +122,8 @@ def _share(count: int, total: int) -> str:
 
 def tables(rows: list[Row]) -> Iterator[str]:
     """Markdown. Brackets hold exact 95% intervals."""
-    yield "| claim | wrong verdict | inconclusive or error | control as expected | smallest fault caught |"
+    verdicts = "wrong verdict | inconclusive or error | control as expected"
+    yield f"| claim | {verdicts} | smallest fault caught |"
     yield "|---|---|---|---|---|"
     judged = [row for row in rows if "claim" in row]
     for id, runs in (
@@ -143,7 +147,9 @@ def tables(rows: list[Row]) -> Iterator[str]:
             _share(caught, len(controls)),
         )
         yield f"| {id} | {' | '.join(shares)} | {size} |"
-    yield f"\n| interval | noise | replicates | misses, of a nominal {ALPHA:.1%} |\n|---|---|--:|---|"
+    yield f"\n| interval | noise | replicates | misses, of a nominal {ALPHA:.1%} |"
+    yield "|---|---|--:|---|"
     for row in (row for row in rows if "estimator" in row):
         noise = "binomial" if row["estimator"] == "probability" else row["noise"]
-        yield f"| {row['estimator']} | {noise} | {row['replicates']} | {row['misses'] / TRIALS:.2%} |"
+        share = row["misses"] / TRIALS
+        yield f"| {row['estimator']} | {noise} | {row['replicates']} | {share:.2%} |"

@@ -26,7 +26,10 @@ from rntk_verify.verify.settings import Range, parse_value
 
 @dataclass(frozen=True)
 class Setting:
-    """A default, the paper's value if that differs, and what is allowed. A tuple of values is swept."""
+    """A default, the paper's value if that differs, and what is allowed.
+
+    A tuple of values is swept.
+    """
 
     default: Any
     paper: Any = None
@@ -58,7 +61,8 @@ class Experiment:
     settings: dict[str, Setting]
     version: int = 1
     threads: int = 1
-    # Checks the settings and --data before any cell runs, and returns settings that identify the data.
+    # Checks the settings and --data before any cell runs, and returns settings that identify the
+    # data.
     inspect: Callable[[dict[str, Any], Path | None], dict[str, Any]] | None = None
     takes_data: bool = False
 
@@ -103,7 +107,9 @@ class Experiment:
         ]
 
     def export(self, rows: list[Row], values: dict[str, Any], folder: Path) -> None:
-        """`data.csv` with one observation to a line, `settings.json`, and `figure.png`, which names the settings."""
+        """`data.csv` with one observation to a line, `settings.json`, and `figure.png`, which names
+        the settings.
+        """
         write_csv(rows, folder / "data.csv")
         write_atomically(folder / "settings.json", json.dumps(values, indent=1))
 
@@ -138,7 +144,9 @@ def grouped(rows: Iterable[Row], key: str) -> dict[Any, list[Row]]:
 
 
 def mean_and_deviation(rows: Iterable[Row], x: str, y: str) -> np.ndarray:
-    """Three vectors: the distinct values of `x`, and the mean and standard deviation of `y` at each."""
+    """Three vectors: the distinct values of `x`, and the mean and standard deviation of `y` at
+    each.
+    """
     groups = grouped((row for row in rows if row.get(y) is not None), x)
     samples = {
         key: np.array([row[y] for row in group], dtype=float)

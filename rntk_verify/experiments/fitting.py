@@ -25,10 +25,12 @@ def fitted(checkpoint: Checkpoint, label_error: float) -> bool:
 
 
 def summarised(curve: list[Checkpoint], label_error: float) -> list[Row]:
-    """The curve as rows, each with the run's summary. A time that was never reached is None, as are its gaps.
+    """The curve as rows, each with the run's summary.
 
-    t_opt has the best test accuracy. t_label is the first time with a training error of at most `label_error`, and
-    t_loss the first with a loss of at most 2% of the predictor 0's.
+    A time that was never reached is None, as are its gaps.
+
+    t_opt has the best test accuracy. t_label is the first time with a training error of at most
+    `label_error`, and t_loss the first with a loss of at most 2% of the predictor 0's.
     """
     best = max(curve, key=lambda point: point.test_accuracy)
     label = next((point for point in curve if point.training_error <= label_error), None)
@@ -44,7 +46,7 @@ def summarised(curve: list[Checkpoint], label_error: float) -> list[Row]:
 
 
 def draw_fitting(figure: Figure, models: dict[str, list[Row]], unit: str, log_time: bool) -> None:
-    """One row of panels for each model: its first seed's curves, the three times, and the two gaps."""
+    """A row for each model: its first seed's curves, the three times, and the two gaps."""
     figure.set_size_inches(15, 1 + 3.2 * len(models))
     for panels, (name, rows) in zip(
         figure.subplots(len(models), 4, squeeze=False), models.items(), strict=True

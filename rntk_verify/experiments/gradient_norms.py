@@ -1,4 +1,4 @@
-"""Lemma 4.1 of Choromanski et al.: gradients through orthogonal and through unconstrained weights."""
+"""Lemma 4.1 of Choromanski et al.: gradients through orthogonal and unconstrained weights."""
 
 import math
 
@@ -12,7 +12,10 @@ from rntk_verify.odetoode.networks import NeuralODE, ODEtoODE
 
 
 def gradient_ratios(*, gain: float, hidden: int, steps: int, seed: int, device: str) -> list[Row]:
-    """The extremes of ‖∂L/∂x_i‖/‖∂L/∂x_N‖ over all losses, at each step. Gain 0 stands for ODEtoODE."""
+    """The extremes of ‖∂L/∂x_i‖/‖∂L/∂x_N‖ over all losses, at each step.
+
+    Gain 0 stands for ODEtoODE.
+    """
     sizes = hidden, hidden, hidden, steps
     policy = NeuralODE(*sizes, gain=gain, seed=seed) if gain else ODEtoODE(*sizes, seed=seed)
     starts = sample_sphere(1, hidden, seed=seed).to(device).repeat(hidden, 1)

@@ -35,7 +35,10 @@ def error(scores: Tensor, labels: Tensor) -> float:
 def training_steps(
     net: ResidualNetwork, x: Tensor, labels: Tensor, model: str, rate: float
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Full-batch Adam. Yields the scores and the loss after 0, 1, 2, … steps, while `net` is in that state."""
+    """Full-batch Adam.
+
+    Yields the scores and the loss after 0, 1, 2, … steps, while `net` is in that state.
+    """
     optimiser = torch.optim.Adam(net.parameters(), lr=rate, betas=(0.95, 0.99), fused=True)
     while True:
         loss = loss_share(scores := net(x), labels, model)

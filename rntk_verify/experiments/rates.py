@@ -1,4 +1,6 @@
-"""Theorems 4.1 and 4.2 of Lai et al.: the exact risk of the kernel flow, stopped early and run to the end."""
+"""Theorems 4.1 and 4.2 of Lai et al.: the exact risk of the kernel flow, stopped early and run to
+the end.
+"""
 
 import math
 

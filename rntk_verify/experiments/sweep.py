@@ -28,10 +28,12 @@ def rows_of(**columns: torch.Tensor) -> list[Row]:
 
 @dataclass(frozen=True)
 class Cell:
-    """A call of `function`, given as "module:name", with `settings`. Its rows depend on nothing else.
+    """A call of `function`, given as "module:name", with `settings`.
 
-    Raise `version` when the function comes to compute something different. `threads` is here because the order
-    of floating-point sums follows it.
+    Its rows depend on nothing else.
+
+    Raise `version` when the function comes to compute something different. `threads` is here
+    because the order of floating-point sums follows it.
     """
 
     function: str
@@ -45,7 +47,9 @@ class Cell:
         return _digest(asdict(self))[:24] + ".json"
 
     def compute(self, local: dict[str, Any], gpu: int | None = None) -> list[Row]:
-        """`local` holds arguments that do not affect the result, such as where on this machine the data is."""
+        """`local` holds arguments that do not affect the result, such as where on this machine the
+        data is.
+        """
         module, _, name = self.function.partition(":")
         device = (
             f"cuda:{gpu % torch.cuda.device_count()}"
@@ -117,7 +121,8 @@ class Sweep:
             stored = json.loads(path.read_bytes())
             if stored["format"] > FORMAT:
                 raise RunError(
-                    f"{path} has format {stored['format']}, from a later release; upgrade rntk_verify"
+                    f"{path} has format {stored['format']}, from a later release; "
+                    "upgrade rntk_verify"
                 )
             if stored["checksum"] == _digest(stored["rows"]) and _digest(stored["cell"]) == _digest(
                 asdict(cell)
@@ -126,7 +131,8 @@ class Sweep:
         except (ValueError, KeyError, TypeError):
             pass
         warn(
-            f"{path} is damaged. It is kept as {path.replace(path.with_suffix('.damaged')).name}, and computed again."
+            f"{path} is damaged. It is kept as {path.replace(path.with_suffix('.damaged')).name}, "
+            "and computed again."
         )
         return None
 
@@ -138,7 +144,10 @@ def _digest(content: Any) -> str:
 def _on_dask(
     cells: list[Cell], address: str, local: dict[str, Any]
 ) -> Generator[tuple[Cell, list[Row]], None, None]:
-    """Only this process writes, so the workers need no shared folder. Dask reruns the cells of a lost worker."""
+    """Only this process writes, so the workers need no shared folder.
+
+    Dask reruns the cells of a lost worker.
+    """
     distributed = import_extra("distributed", "dask")
     try:
         client = distributed.Client(address, timeout=10)
@@ -162,12 +171,16 @@ def _on_dask(
     if failures:
         cell, cause = failures[0]
         raise RunError(
-            f"{len(failures)} cells failed and the others are stored. The first, {cell.settings}: {cause}"
+            f"{len(failures)} cells failed and the others are stored. The first, {cell.settings}: "
+            f"{cause}"
         )
 
 
 def _compute_on_worker(cell: Cell, local: dict[str, Any]) -> list[Row]:
-    """One cell at a time in each worker, which sets torch's thread count. The workers of a host take a GPU each."""
+    """One cell at a time in each worker, which sets torch's thread count.
+
+    The workers of a host take a GPU each.
+    """
     distributed = import_extra("distributed", "dask")
     with _ONE_AT_A_TIME:
         if cell.device != "cuda":

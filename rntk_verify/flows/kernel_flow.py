@@ -24,11 +24,13 @@ _STIFF = (
 
 
 class KernelFlow:
-    """f_t(x) = r(x, X)·K⁺·(I − e^(−tK/n))·y: eq. 9 of Lai et al., the flow of the loss Σ(f − y)²/2n from f = 0.
+    """f_t(x) = r(x, X)·K⁺·(I − e^(−tK/n))·y: eq. 9 of Lai et al., the flow of the loss Σ(f − y)²/2n
+    from f = 0.
 
-    `kernel(a, b)` returns the matrix of values between rows. `y` has shape (n,) or (n, k), which predictions keep.
-    At t = ∞ this is the least-squares fit of least norm; nothing is added to K. Results carry no gradient.
-    `memory` caps the working bytes. By default early stopping streams past 1 GB, and the rest takes what is free.
+    `kernel(a, b)` returns the matrix of values between rows. `y` has shape (n,) or (n, k), which
+    predictions keep. At t = ∞ this is the least-squares fit of least norm; nothing is added to K.
+    Results carry no gradient. `memory` caps the working bytes. By default early stopping streams
+    past 1 GB, and the rest takes what is free.
 
     >>> from rntk_verify import ResidualNTK
     >>> flow = KernelFlow(ResidualNTK(), [[1.0, 0.0], [1.0, 0.0]], [0.0, 1.0])
@@ -70,7 +72,10 @@ class KernelFlow:
         return values.reshape(*times.shape, len(points), *self.y.shape[1:]).to(dtype).contiguous()
 
     def coefficients(self, t: Array) -> Tensor:
-        """The c of f_t = Σ c_j·r(·, x_j), in float64. Where K is singular, solvers may differ by a null vector."""
+        """The c of f_t = Σ c_j·r(·, x_j), in float64.
+
+        Where K is singular, solvers may differ by a null vector.
+        """
         times = as_times(t)
         spans = self.spans(times)
         coefficients, late, used = (
@@ -130,7 +135,8 @@ class KernelFlow:
         factor, failed = torch.linalg.cholesky_ex(self.matrix.whole.T)
         if failed:
             return None
-        # ‖K⁻¹z‖ ≥ |z·v|/λ_min, and one of four Gaussian z has |z·v| > 0.01 but for a chance of 4e-9.
+        # ‖K⁻¹z‖ ≥ |z·v|/λ_min, and one of four Gaussian z has |z·v| > 0.01 but for a chance of
+        # 4e-9.
         probes = standard_normal(torch_stream(0, "condition"), len(factor), 4).to(factor)
         halfway = torch.linalg.solve_triangular(
             factor, torch.cat([probes, self.labels], dim=1), upper=False

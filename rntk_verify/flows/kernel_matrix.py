@@ -41,7 +41,8 @@ class KernelMatrix:
         )
         if values.shape != (len(rows), len(columns)):
             raise ValueError(
-                f"the kernel must return shape {(len(rows), len(columns))}, got {tuple(values.shape)}"
+                f"the kernel must return shape {(len(rows), len(columns))}, "
+                f"got {tuple(values.shape)}"
             )
         require_finite(values, "the kernel's values")
         if columns is rows and (values - values.T).abs().max() > 1e-3 * values.abs().max():
@@ -53,7 +54,10 @@ class KernelMatrix:
         return self.block(self.x, self.x)
 
     def streamed_product(self, vectors: Tensor) -> Tensor:
-        """`vectors`·K for row vectors. Each block above the diagonal is computed once and used twice."""
+        """`vectors`·K for row vectors.
+
+        Each block above the diagonal is computed once and used twice.
+        """
         product = torch.zeros_like(vectors)
         side = self.side
         parts = list(

@@ -76,12 +76,15 @@ class FlowState(Generic[Network]):
 
 
 class NetworkFlow(Generic[Network]):
-    """θ′ = −Jᵀ·(f(X) − y)/n: eq. 6 of Lai et al., from `net` as it is now. `net` itself is left unchanged.
+    """θ′ = −Jᵀ·(f(X) − y)/n: eq. 6 of Lai et al., from `net` as it is now.
 
-    `net` is a `ResidualNetwork`, or any module with one output, which runs in eval mode and has its Jacobian formed.
-    The flow is stiff, so each step solves the linearised flow exactly, and steps grow as far as the change in
-    the kernel allows. `tolerance` bounds each step's error, relative to how far the weights have moved.
-    The steps do not depend on the times that are asked for. Results carry no gradient.
+    `net` itself is left unchanged.
+
+    `net` is a `ResidualNetwork`, or any module with one output, which runs in eval mode and has its
+    Jacobian formed. The flow is stiff, so each step solves the linearised flow exactly, and steps
+    grow as far as the change in the kernel allows. `tolerance` bounds each step's error, relative
+    to how far the weights have moved. The steps do not depend on the times that are asked for.
+    Results carry no gradient.
 
     >>> from rntk_verify import ResidualNetwork
     >>> net = ResidualNetwork(dim=3, width=128)
@@ -142,7 +145,9 @@ class NetworkFlow(Generic[Network]):
         return before.after(t - before.time)
 
     def steps(self) -> Iterator[FlowState[Network]]:
-        """The state after each step, from t = 0 until the residual is rounding, and then that of t = ∞."""
+        """The state after each step, from t = 0 until the residual is rounding, and then that of t
+        = ∞.
+        """
         yield (state := FlowState(self, 0.0, self.start))
         rounding = (
             8 * torch.finfo(self.dtype).eps * (self.y.norm() + state.linearisation.size()).item()
@@ -156,7 +161,8 @@ class NetworkFlow(Generic[Network]):
             trial = state.after(span)
             length, error = _length_and_error(state, trial, span, rounding)
             allowed = self.tolerance * (travelled + length)
-            # A ReLU can sit on its kink and flip at every step. Shorter steps do not cure that, so they have a floor.
+            # A ReLU can sit on its kink and flip at every step. Shorter steps do not cure that, so
+            # they have a floor.
             shortest = 5 * self.tolerance * (state.time + fastest)
             accepted = error <= allowed or (
                 span <= 1.1 * shortest and trial.residual.norm() < state.residual.norm()
@@ -180,7 +186,8 @@ def _length_and_error(
 ) -> tuple[float, float]:
     """How far a step moves the weights, and how far they would have to move to undo its error."""
     pull, system = state.pull(span), state.eigensystem
-    # Two views of the error: how far f left the linear prediction, and how much K changed on the way.
+    # Two views of the error: how far f left the linear prediction, and how much K changed on the
+    # way.
     defect = (trial.residual - state.residual).flatten() + state.kernel @ pull
     drift = (trial.kernel - state.kernel) @ pull / 2
     gains = system.gains(torch.tensor([span / len(state.flow.x)], dtype=torch.float64))[0]

@@ -28,7 +28,10 @@ _HARMONICS = 300
 
 
 class Risk(NamedTuple):
-    """Each field has the shape of `t`. The points are fixed: expectations are over the noise alone."""
+    """Each field has the shape of `t`.
+
+    The points are fixed: expectations are over the noise alone.
+    """
 
     realised: Tensor  # with the flow's own labels
     bias: Tensor  # squared: the risk with noiseless labels
@@ -45,7 +48,9 @@ class Estimate(NamedTuple):
 
 
 def excess_risk(flow: KernelFlow, target: RKHSTarget, t: Array, noise: float = 0.0) -> Risk:
-    """The exact risk of the flow against `target`, and its parts for labels f*(X) + N(0, noise²). No test set.
+    """The exact risk of the flow against `target`, and its parts for labels f*(X) + N(0, noise²).
+
+    No test set.
 
     >>> from rntk_verify import ResidualNTK, rkhs_target
     >>> target = rkhs_target(ResidualNTK(), dim=3)
@@ -59,7 +64,8 @@ def excess_risk(flow: KernelFlow, target: RKHSTarget, t: Array, noise: float = 0
         or flow.labels.shape[1] != 1
     ):
         raise ValueError(
-            "exact risk needs a flow with one output, and the target's kernel and dim; see sampled_risk"
+            "exact risk needs a flow with one output, and the target's kernel and dim; "
+            "see sampled_risk"
         )
     times, x = as_times(t), directions(flow.x)
     gram = _l2_gram(flow, torch.cat([x, target.centres.to(x)]))
@@ -78,10 +84,11 @@ def excess_risk(flow: KernelFlow, target: RKHSTarget, t: Array, noise: float = 0
 
 
 def worst_case_risk(flow: KernelFlow, t: float, noise: float = 0.0) -> float:
-    """The largest expected risk of the flow at its points, over all targets in the unit ball of the RKHS.
+    """The largest expected risk of the flow at its points, over all targets in the unit ball of the
+    RKHS.
 
-    The worst target is sought among the lowest 300 or so harmonics and the kernel's sections at the points.
-    What that leaves out has degrees k above those, and could add at most about μ_k.
+    The worst target is sought among the lowest 300 or so harmonics and the kernel's sections at the
+    points. What that leaves out has degrees k above those, and could add at most about μ_k.
     """
     times, x, dim = as_times(t).reshape(1), directions(flow.x), flow.x.shape[1]
     gram = _l2_gram(flow, x)
@@ -117,7 +124,10 @@ def sampled_risk(
     dtype: torch.dtype = torch.float64,
     device: torch.device | str = "cpu",
 ) -> Estimate:
-    """The risk of any predictor on uniform points, summed over outputs. Leading axes of its result are kept."""
+    """The risk of any predictor on uniform points, summed over outputs.
+
+    Leading axes of its result are kept.
+    """
     squares, device = [], require_placement(dtype, device)
     seed = new_seed(
         stream(seed, "sampled risk")
@@ -132,7 +142,8 @@ def sampled_risk(
             )
         if truth.shape[:1] != points.shape[:1] or guess.shape[-truth.ndim :] != truth.shape:
             raise ValueError(
-                f"on {len(points)} points the predictor gave {tuple(guess.shape)}, the target {tuple(truth.shape)}"
+                f"on {len(points)} points the predictor gave {tuple(guess.shape)}, "
+                f"the target {tuple(truth.shape)}"
             )
         squares.append(
             (guess - truth)
@@ -147,7 +158,8 @@ def sampled_risk(
 def _l2_gram(flow: KernelFlow, points: Tensor) -> Tensor:
     if not hasattr(flow.kernel, "at_angle"):
         raise TypeError(
-            "exact risk needs a dot-product kernel such as ResidualNTK; sampled_risk takes any predictor"
+            "exact risk needs a dot-product kernel such as ResidualNTK; "
+            "sampled_risk takes any predictor"
         )
     require_memory(48 * len(points) ** 2, points.device, f"exact risk on {len(points)} points")
     return l2_gram(cast(Kernel, flow.kernel), points)

@@ -24,7 +24,8 @@ class Stop(NamedTuple):
 
 
 def stopping_time(count: int, dim: int, constant: float = 1.0) -> float:
-    """t = constant·n^(d/(2d−1)) for n = `count` points: Theorem 4.1 of Lai et al., which leaves the constant open.
+    """t = constant·n^(d/(2d−1)) for n = `count` points: Theorem 4.1 of Lai et al., which leaves the
+    constant open.
 
     >>> round(stopping_time(100_000, dim=3))
     1000
@@ -38,13 +39,14 @@ def stop_on_held_out(
 ) -> Stop:
     """The one of `times` with the least squared error on (x, y).
 
-    Without `times`, it tries eight to a decade from 0.01 on, until a decade has brought nothing better.
-    The search never ends before t = 700, since the loss is flat before the flow gets going.
+    Without `times`, it tries eight to a decade from 0.01 on, until a decade has brought nothing
+    better. The search never ends before t = 700, since the loss is flat before the flow gets going.
     """
     x, y = as_labelled(x, y)
     if y.shape[1:] != flow.y.shape[1:]:
         raise ValueError(
-            f"y must have the outputs of the flow's labels {tuple(flow.y.shape)}, got {tuple(y.shape)}"
+            f"y must have the outputs of the flow's labels {tuple(flow.y.shape)}, "
+            f"got {tuple(y.shape)}"
         )
     decades = [
         10 ** (decade + torch.arange(_PER_DECADE).double() / _PER_DECADE) for decade in _DECADES

@@ -18,9 +18,11 @@ _PRODUCT_ERROR = 64 * _EPS  # of an inner product of unit vectors, up to a dimen
 
 @dataclass(frozen=True)
 class DotProductKernel:
-    """k(x, y) = `function`(x·y), where the function maps a float64 tensor in [−1, 1] to values of its shape.
+    """k(x, y) = `function`(x·y), where the function maps a float64 tensor in [−1, 1] to values of
+    its shape.
 
-    Its stated errors include how far the function moves within the rounding of u. At a cusp that is about 1e-8.
+    Its stated errors include how far the function moves within the rounding of u. At a cusp that is
+    about 1e-8.
 
     >>> laplace = DotProductKernel(lambda u: torch.exp(-torch.sqrt(2 - 2 * u)))
     >>> 1e-8 < laplace.error < 1e-7
@@ -36,7 +38,8 @@ class DotProductKernel:
         )
         if values.shape != u.shape or not values.isfinite().all():
             raise ValueError(
-                f"the kernel must return finite values in the shape of u, {tuple(u.shape)}, on [−1, 1]"
+                f"the kernel must return finite values in the shape of u, {tuple(u.shape)}, "
+                "on [−1, 1]"
             )
         return values
 

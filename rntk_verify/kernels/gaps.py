@@ -1,7 +1,8 @@
 """Distances to the kernel's two cusps, without the cancellation in 1 − |x·y|.
 
-The *gap* of two unit vectors with inner product u is 1 − |u|, carrying the sign of u (as −0.0 if need be).
-Unlike u, it keeps its relative accuracy for close and for antipodal points. Rows here are float64 directions.
+The *gap* of two unit vectors with inner product u is 1 − |u|, carrying the sign of u (as −0.0 if
+need be). Unlike u, it keeps its relative accuracy for close and for antipodal points. Rows here are
+float64 directions.
 """
 
 import torch
@@ -40,7 +41,9 @@ def paired_gaps(x: Tensor, y: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def refined_gaps(u: Tensor, x: Tensor, y: Tensor, trusted: tuple[float, float]) -> Tensor:
-    """All gaps: from the inner products `u` where they lie in the `trusted` range, and recomputed elsewhere."""
+    """All gaps: from the inner products `u` where they lie in the `trusted` range, and recomputed
+    elsewhere.
+    """
     pending = (u < trusted[0]).logical_or_(u > trusted[1])
     distance = 1 - u.abs().double()
     cancellation = min(1e-3, max(1 + trusted[0], 1 - trusted[1]))
@@ -56,9 +59,11 @@ def refined_gaps(u: Tensor, x: Tensor, y: Tensor, trusted: tuple[float, float]) 
 def _anchored_distances(
     x: Tensor, y: Tensor, pending: Tensor, cancellation: float
 ) -> tuple[Tensor, Tensor]:
-    """|gap| for whole clusters by one matrix product, and the pending pairs for which that is accurate.
+    """|gap| for whole clusters by one matrix product, and the pending pairs for which that is
+    accurate.
 
-    Each point is measured from an anchor in its cluster, so the product's rounding shrinks with the cluster.
+    Each point is measured from an anchor in its cluster, so the product's rounding shrinks with the
+    cluster.
     """
     x_anchor = _first_true(pending, dim=1)
     y_anchor = x_anchor[_first_true(pending, dim=0)]
@@ -83,7 +88,10 @@ def _halved_squares(rows: Tensor) -> Tensor:
 
 
 def _first_true(mask: Tensor, dim: int) -> Tensor:
-    """The index of the first true entry along `dim`, or the last index. Several times faster than argmax."""
+    """The index of the first true entry along `dim`, or the last index.
+
+    Several times faster than argmax.
+    """
     last = mask.shape[dim] - 1
     countdown = torch.arange(last, -1, -1, dtype=torch.int32, device=mask.device)
     return last - (mask * countdown.unsqueeze(1 - dim)).amax(dim).long()

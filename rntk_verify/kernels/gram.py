@@ -20,9 +20,12 @@ _GRADIENT_TRUST = (
 
 
 class Gram(torch.autograd.Function):
-    """The profile at the directions of all pairs of rows. `y` is None for the symmetric matrix of `x`.
+    """The profile at the directions of all pairs of rows.
 
-    `deviation` bounds the part of an inner product's error that comes from rows not being exactly unit.
+    `y` is None for the symmetric matrix of `x`.
+
+    `deviation` bounds the part of an inner product's error that comes from rows not being exactly
+    unit.
     """
 
     @staticmethod

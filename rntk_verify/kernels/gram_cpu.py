@@ -20,7 +20,9 @@ _PAIRS_AT_ONCE = 2**18
 def fill_on_cpu(
     out: Tensor, x: Tensor, y: Tensor, profile: Profile, deviation: float, symmetric: bool
 ) -> None:
-    """Write the inner products into `out`, turn them into values on threads, then mend those near a cusp."""
+    """Write the inner products into `out`, turn them into values on threads, then mend those near a
+    cusp.
+    """
     if 16 * len(y) < min(len(x), 512):  # The loop runs along rows, and wants long ones.
         fill_on_cpu(wide := allocate((len(y), len(x)), out), y, x, profile, deviation, symmetric)
         out.copy_(wide.T)

@@ -1,4 +1,4 @@
-"""Gram matrices on a GPU: pointwise torch code, fused by `torch.compile` where the matrix is large."""
+"""Gram matrices on a GPU: pointwise torch code, fused by `torch.compile` for large ones."""
 
 import shutil
 from collections.abc import Callable

@@ -19,7 +19,9 @@ _MAX_DEGREE = 2**14
 
 
 def harmonics(x: Tensor, degree: int) -> Tensor:
-    """An orthonormal basis of the harmonics of one degree, at the unit rows of `x`: shape (n, N(d, k))."""
+    """An orthonormal basis of the harmonics of one degree, at the unit rows of `x`: shape (n, N(d,
+    k)).
+    """
     anchors, mixing = _zonal_basis(x.shape[1], degree)
     return _zonal(x @ anchors.to(x).T, x.shape[1], degree) @ mixing.to(x)
 
@@ -30,7 +32,9 @@ def _zonal(u: Tensor, dim: int, degree: int) -> Tensor:
 
 @lru_cache(maxsize=1024)
 def _zonal_basis(dim: int, degree: int) -> tuple[Tensor, Tensor]:
-    """N·P_k(·, z) at enough points z spans the space and is its reproducing kernel, so whitening gives a basis."""
+    """N·P_k(·, z) at enough points z spans the space and is its reproducing kernel, so whitening
+    gives a basis.
+    """
     count = multiplicity(dim, degree)
     anchors = sample_sphere(2 * count + 8, dim)
     values, vectors = torch.linalg.eigh(_zonal(anchors @ anchors.T, dim, degree))
@@ -38,16 +42,20 @@ def _zonal_basis(dim: int, degree: int) -> tuple[Tensor, Tensor]:
 
 
 def l2_gram(kernel: Kernel, x: Tensor) -> Tensor:
-    """G_ij = E_z[r(x_i, z)·r(z, x_j)] for uniform z and float64 unit rows, to about 1e-14 of its diagonal."""
+    """G_ij = E_z[r(x_i, z)·r(z, x_j)] for uniform z and float64 unit rows, to about 1e-14 of its
+    diagonal.
+    """
     profile, diagonal = _l2_profile(kernel, x.shape[1])
     return Gram.apply(x, None, profile, 2 * _EPS).mul_(diagonal)
 
 
 @lru_cache(maxsize=32)
 def _l2_profile(kernel: Kernel, dim: int) -> tuple[Profile, float]:
-    """Σ μ_k²·N(d, k)·P_k(u), summed until its tail is rounding, and then fitted like the kernel itself.
+    """Σ μ_k²·N(d, k)·P_k(u), summed until its tail is rounding, and then fitted like the kernel
+    itself.
 
-    A short series would look accurate, yet miss the variance that interpolation puts between close points.
+    A short series would look accurate, yet miss the variance that interpolation puts between close
+    points.
     """
     degree = 64
     while True:

@@ -1,4 +1,6 @@
-"""The kernel as a fitted function of one variable, and how far an inner product can be trusted with it."""
+"""The kernel as a fitted function of one variable, and how far an inner product can be trusted with
+it.
+"""
 
 import math
 from dataclasses import dataclass
@@ -34,7 +36,9 @@ class Profile:
         return slope.masked_fill(at_cusp, 0)
 
     def trusted_range(self, product_error: float) -> tuple[float, float]:
-        """The inner products u for which an error of `product_error` in u costs at most half the accuracy."""
+        """The inner products u for which an error of `product_error` in u costs at most half the
+        accuracy.
+        """
         steepness = self._steepness * product_error
         unsafe = np.minimum((steepness > self.accuracy / 2).sum(axis=1), len(_GAPS) - 1)
         opposite, equal = np.maximum(_GAPS[unsafe], 4 * product_error).tolist()
@@ -52,7 +56,7 @@ class Profile:
 
     @cached_property
     def _steepness(self) -> np.ndarray:
-        """The largest |dr/du| at each of `_GAPS` or further from the cusp: at θ = π, then at θ = 0."""
+        """The largest |dr/du| at each of `_GAPS` or beyond: at θ = π, then at θ = 0."""
         slopes = self.slope(torch.from_numpy(np.stack([-_GAPS, _GAPS]))).abs().numpy()
         return np.maximum.accumulate(slopes[:, ::-1], axis=1)[:, ::-1]
 

@@ -17,7 +17,8 @@ def ntk_recursion(theta: Tensor, depth: int, weight: float) -> Tensor:
         T_l = T_{l-1}·(1 − w + w·κ0(c_{l-1})) + κ1(c_{l-1}) + c_{l-1}·κ0(c_{l-1})
         c_l = c_{l-1} + w·(κ1(c_{l-1}) − c_{l-1})          c_0 = cos θ,  T_0 = 0,  r = T_L / 2L
 
-    (1 − c)/2 and (1 + c)/2 are carried apart, since c itself keeps only half the digits of θ near 0 and π.
+    (1 − c)/2 and (1 + c)/2 are carried apart, since c itself keeps only half the digits of θ near 0
+    and π.
     """
     near, far = (theta / 2).sin().square(), (theta / 2).cos().square()
     total = torch.zeros_like(theta)

@@ -21,7 +21,8 @@ MAX_DEPTH = 10_000
 
 @dataclass(frozen=True)
 class ResidualNTK:
-    """The infinite-width tangent kernel r of a ReLU residual network on the unit sphere, with r(x, x) = 1.
+    """The infinite-width tangent kernel r of a ReLU residual network on the unit sphere, with r(x,
+    x) = 1.
 
     Lai, Yu, Tian and Lin, arXiv 2305.18506, eq. 5, where L is `depth` and a is `branch_scale`.
     The recursion is fitted once by a Chebyshev series, so an entry costs the same at every depth.
@@ -41,7 +42,10 @@ class ResidualNTK:
         )
 
     def __call__(self, x: Array, y: Array | None = None) -> Tensor:
-        """The matrix r(x_i, y_j) for unit rows. Without `y` it is exactly symmetric, with a unit diagonal."""
+        """The matrix r(x_i, y_j) for unit rows.
+
+        Without `y` it is exactly symmetric, with a unit diagonal.
+        """
         given = {"x": as_rows(x, "x")}
         if y is not None:
             given["y"] = as_rows(y, "y", dim=given["x"].shape[1])
@@ -75,7 +79,10 @@ class ResidualNTK:
         )
 
     def at_angle(self, theta: Array) -> Tensor:
-        """r as a function of the angle in [0, π]. Near 0 and π it has the digits that u = cos θ has lost."""
+        """r as a function of the angle in [0, π].
+
+        Near 0 and π it has the digits that u = cos θ has lost.
+        """
         theta = as_tensor(theta, "theta")
         _require_within(theta, "theta", 0, math.pi, slack=4 * epsilon(theta))
         series = self._profile(torch.float64).series

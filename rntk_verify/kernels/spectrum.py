@@ -19,10 +19,13 @@ _LARGEST_MULTIPLICITY = 10**300
 
 @dataclass(frozen=True)
 class Spectrum:
-    """r(u) = Σ_k eigenvalues[k]·multiplicities[k]·P_k(u). The fields are float64 vectors indexed by degree.
+    """r(u) = Σ_k eigenvalues[k]·multiplicities[k]·P_k(u).
 
-    `errors[k]` estimates how far `eigenvalues[k]` may be off, through quadrature and rounding together.
-    It is also the floor: an eigenvalue that cannot be told from zero is reported as 0, and is not `resolved`.
+    The fields are float64 vectors indexed by degree.
+
+    `errors[k]` estimates how far `eigenvalues[k]` may be off, through quadrature and rounding
+    together. It is also the floor: an eigenvalue that cannot be told from zero is reported as 0,
+    and is not `resolved`.
     """
 
     dim: int
@@ -40,7 +43,8 @@ class Spectrum:
 
 
 def multiplicity(dim: int, degree: int) -> int:
-    """N(d, k) = (2k + d − 2)/k · C(k + d − 3, k − 1): the number of spherical harmonics of degree k.
+    """N(d, k) = (2k + d − 2)/k · C(k + d − 3, k − 1): the number of spherical harmonics of degree
+    k.
 
     >>> [multiplicity(3, k) for k in range(4)]
     [1, 3, 5, 7]
@@ -53,7 +57,7 @@ def multiplicity(dim: int, degree: int) -> int:
 
 
 def gegenbauer(u: Tensor, dim: int) -> Iterator[Tensor]:
-    """P_0(u), P_1(u), …: the Gegenbauer polynomials of the sphere in R^dim, scaled to P_k(1) = 1."""
+    """P_0(u), P_1(u), …: the Gegenbauer polynomials of the sphere in R^dim, with P_k(1) = 1."""
     previous, current, k = torch.ones_like(u), u, 1
     yield previous
     while True:
@@ -66,10 +70,12 @@ def gegenbauer(u: Tensor, dim: int) -> Iterator[Tensor]:
 def mercer_spectrum(kernel: Kernel, dim: int, max_degree: int = 256) -> Spectrum:
     """μ_k = E[r(u)·P_k(u)] for k up to `max_degree`, by Gauss–Legendre quadrature in the angle.
 
-    In very high dimension the spectrum ends early, before N(d, k) passes 1e300 and μ_k ≤ 1/N(d, k) vanishes.
+    In very high dimension the spectrum ends early, before N(d, k) passes 1e300 and μ_k ≤ 1/N(d, k)
+    vanishes.
 
     >>> from rntk_verify import ResidualNTK
-    >>> mercer_spectrum(ResidualNTK(5, 0.5), dim=3, max_degree=2).eigenvalues.round(decimals=7).tolist()
+    >>> spectrum = mercer_spectrum(ResidualNTK(5, 0.5), dim=3, max_degree=2)
+    >>> spectrum.eigenvalues.round(decimals=7).tolist()
     [0.2684293, 0.1458079, 0.0338073]
     """
     dim = require_integer(dim, "dim", least=2, most=MAX_DIM)
@@ -83,7 +89,8 @@ def mercer_spectrum(kernel: Kernel, dim: int, max_degree: int = 256) -> Spectrum
         _integrate(kernel, dim, len(counts), order) for order in (40, 47)
     )
     size = kernel.at_angle(torch.linspace(0, math.pi, 9, dtype=torch.float64)).abs().max()
-    # An error e in r moves μ_k by at most E|e·P_k| ≤ √(E e²/N). The recurrence and the weight add their rounding.
+    # An error e in r moves μ_k by at most E|e·P_k| ≤ √(E e²/N). The recurrence and the weight add
+    # their rounding.
     rounding = epsilon(fine) * (8 + 2 * (torch.arange(len(counts)) + dim).sqrt()) * size
     # The two rules may agree by chance at one degree, but not at all its neighbours.
     spread = torch.max_pool1d(
@@ -96,7 +103,8 @@ def mercer_spectrum(kernel: Kernel, dim: int, max_degree: int = 256) -> Spectrum
 
 def _integrate(kernel: Kernel, dim: int, count: int, order: int) -> tuple[Tensor, float]:
     """The eigenvalues, and the root mean square of the kernel's own error."""
-    # Equal panels follow the polynomial and the weight; ever smaller ones at the ends follow the cusps.
+    # Equal panels follow the polynomial and the weight; ever smaller ones at the ends follow the
+    # cusps.
     edges = np.linspace(0, math.pi / 2, 3 + math.ceil((count + 4 * math.sqrt(dim)) / 32))
     edges = np.concatenate([[0], edges[1] * 4.0 ** np.arange(-12, 0), edges[1:]])
     nodes, weights = np.polynomial.legendre.leggauss(order)

@@ -25,7 +25,10 @@ class _Convolution(nn.Module):
 
 
 class _Block(nn.Module):
-    """Two convolutions. Where they halve the image, the shortcut subsamples, and pads the new channels with 0."""
+    """Two convolutions.
+
+    Where they halve the image, the shortcut subsamples, and pads the new channels with 0.
+    """
 
     def __init__(self, inputs: int, outputs: int, generator: torch.Generator) -> None:
         super().__init__()
@@ -42,7 +45,8 @@ class _Block(nn.Module):
 
 
 class ConvResidualNetwork(nn.Module):
-    """Eight weighted layers: a convolution, residual blocks of 1, 2 and 4 times `filters`, pooling, and a linear map.
+    """Eight weighted layers: a convolution, residual blocks of 1, 2 and 4 times `filters`, pooling,
+    and a linear map.
 
     >>> tuple(ConvResidualNetwork()(torch.zeros(2, 3, 32, 32)).shape)
     (2, 10)

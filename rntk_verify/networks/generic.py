@@ -77,7 +77,10 @@ def jacobian(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def with_weights(model: nn.Module, theta: Tensor) -> nn.Module:
-    """A copy whose `trained_weights` are the pieces of the vector `theta`. It shares the frozen ones."""
+    """A copy whose `trained_weights` are the pieces of the vector `theta`.
+
+    It shares the frozen ones.
+    """
     weights = trained_weights(model)
     replacements: dict[int, Any] = {id(frozen): frozen for frozen in model.parameters()}
     for weight, piece in zip(
@@ -88,7 +91,10 @@ def with_weights(model: nn.Module, theta: Tensor) -> nn.Module:
 
 
 class Centred(nn.Module):
-    """f − f_0, for the `model` f that is now f_0. It starts at 0, like a mirrored network, with f's tangent kernel."""
+    """f − f_0, for the `model` f that is now f_0.
+
+    It starts at 0, like a mirrored network, with f's tangent kernel.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()

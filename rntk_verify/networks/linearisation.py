@@ -1,4 +1,4 @@
-"""A network to first order in its weights, on fixed points: all that its gradient flow asks of it."""
+"""A network to first order in its weights, on fixed points: all that its flow asks of it."""
 
 from typing import Any, Protocol
 

@@ -1,7 +1,7 @@
 """Forward and backward passes through the residual blocks, and the tangent kernel that they give.
 
-The passes ask only for products with each weight matrix, so the dense network and the sampler share them.
-Vectors are rows. Each block's output is divided by √(1 + a²), so that depth cannot overflow.
+The passes ask only for products with each weight matrix, so the dense network and the sampler share
+them. Vectors are rows. Each block's output is divided by √(1 + a²), so that depth cannot overflow.
 """
 
 import math
@@ -18,7 +18,10 @@ _BLOCK = 512  # rows; products of this size stay in the cache
 
 
 class Weight(Protocol):
-    """A matrix M that is applied once forward and then once backward. Its results may be overwritten."""
+    """A matrix M that is applied once forward and then once backward.
+
+    Its results may be overwritten.
+    """
 
     inputs: Tensor  # the rows that `forward` got, or others with the same Gram matrix
 
@@ -30,7 +33,9 @@ class Weight(Protocol):
 
 
 class Factors(NamedTuple):
-    """The gradient of output i for one weight matrix is scale·outer(left[..., i, :], right[i]): eq. 16."""
+    """The gradient of output i for one weight matrix is scale·outer(left[..., i, :], right[i]): eq.
+    16.
+    """
 
     scale: float
     left: Tensor
@@ -38,7 +43,9 @@ class Factors(NamedTuple):
 
 
 def output_scale(depth: int, branch_scale: float, normalized: bool) -> float:
-    """What v·α_L is multiplied by: it gives eq. 3 as printed, or that divided by √S, S = 2La²(1 + a²)^(L−1)."""
+    """What v·α_L is multiplied by: it gives eq. 3 as printed, or that divided by √S, S = 2La²(1 +
+    a²)^(L−1).
+    """
     if normalized:
         return math.hypot(1, 1 / branch_scale) / math.sqrt(2 * depth)
     return float(torch.tensor(math.hypot(1, branch_scale), dtype=torch.float64) ** depth)
@@ -65,7 +72,10 @@ class ResidualPass:
         self.output = stream
 
     def gradients(self, readout: Tensor) -> Iterator[Factors]:
-        """Factors for V_L, W_L, …, V_1, W_1 of the outputs readout·α_L. `readout` has shape (m,) or (k, m)."""
+        """Factors for V_L, W_L, …, V_1, W_1 of the outputs readout·α_L.
+
+        `readout` has shape (m,) or (k, m).
+        """
         delta = readout[..., None, :].expand(*readout.shape[:-1], *self.output.shape).contiguous()
         for level, (inner, outer) in reversed(list(enumerate(self.blocks))):
             yield Factors(self.gain, delta, outer.inputs)
@@ -78,7 +88,8 @@ class ResidualPass:
 def gram_of_gradients(first: Iterable[Factors], second: Iterable[Factors] | None = None) -> Tensor:
     """Σ ⟨∇f(x_i), ∇f(y_j)⟩ over weight matrices, as (n, k, n′, k): ⟨a·bᵀ, c·dᵀ⟩ = (a·c)(b·d).
 
-    Without `second`, y = x: only one triangle of blocks is computed, and the result is exactly symmetric.
+    Without `second`, y = x: only one triangle of blocks is computed, and the result is exactly
+    symmetric.
     """
     total = None
     for one, other in (

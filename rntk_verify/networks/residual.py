@@ -48,13 +48,16 @@ class Block(nn.Module):
 
 
 class ResidualNetwork(nn.Module):
-    """Eq. 3 of Lai, Yu, Tian and Lin, arXiv 2305.18506, with m = `width`, L = `depth` and a = `branch_scale`:
+    """Eq.
+
+    3 of Lai, Yu, Tian and Lin, arXiv 2305.18506, with m = `width`, L = `depth` and a =
+    `branch_scale`:
 
         α_0 = A·x/√m        α_l = α_{l−1} + a·V_l·relu(√(2/m)·W_l·α_{l−1})/√m        f = v·α_L
 
-    All weights start standard normal; A and v are frozen. `mirrored` is eq. 13: the difference of two copies
-    that start equal, over √2, so that f starts at 0. `normalized` divides f by √S, S = 2La²(1 + a²)^(L−1),
-    so that the tangent kernel tends to `limit_kernel` and not to S times it.
+    All weights start standard normal; A and v are frozen. `mirrored` is eq. 13: the difference of
+    two copies that start equal, over √2, so that f starts at 0. `normalized` divides f by √S, S =
+    2La²(1 + a²)^(L−1), so that the tangent kernel tends to `limit_kernel` and not to S times it.
     Results have the input's dtype and device; `dtype` and `device` say how the weights are stored.
 
     >>> net = ResidualNetwork(dim=3, width=64)
@@ -113,7 +116,8 @@ class ResidualNetwork(nn.Module):
         return self.read_out(self.passes(points)).to(points.dtype)
 
     def tangent_kernel(self, x: Array, y: Array | None = None) -> Tensor:
-        """⟨∇f(x_i), ∇f(y_j)⟩ over the trained weights as they are now, from rank-one factors and no Jacobian.
+        """⟨∇f(x_i), ∇f(y_j)⟩ over the trained weights as they are now, from rank-one factors and no
+        Jacobian.
 
         The shape is (n, n′), or (n, k, n′, k) with `outputs=k`. The result carries no gradient.
         """
@@ -132,7 +136,9 @@ class ResidualNetwork(nn.Module):
         return (gram[:, 0, :, 0] if self.outputs is None else gram).to(x.dtype)
 
     def with_weights(self, weights: Sequence[Tensor]) -> "ResidualNetwork":
-        """A network that holds `weights`, frozen, in place of `parameters()`, and shares A and v with this one."""
+        """A network that holds `weights`, frozen, in place of `parameters()`, and shares A and v
+        with this one.
+        """
         other = copy.copy(self)
         nn.Module.__init__(other)  # The copy keeps the sizes, and gets registers of its own.
         other.blocks = nn.ModuleList(map(Block, weights[::2], weights[1::2])).requires_grad_(False)

@@ -28,7 +28,8 @@ class Residual(Protocol):
 def sample_tangent_kernel(
     kernel: Residual, x: Array, width: int, seed: int = 0, *, normalized: bool = True
 ) -> Tensor:
-    """The tangent kernel on `x` of one new `ResidualNetwork` with `kernel`'s depth and branch scale.
+    """The tangent kernel on `x` of one new `ResidualNetwork` with `kernel`'s depth and branch
+    scale.
 
     The law is exactly the dense network's, at O(L·m·n²) time and O(L·m·n) memory for width m.
     A seed gives other draws on another kind of device. The result carries no gradient.

@@ -1,7 +1,7 @@
 """Clenshaw's loop in numba, for CPU speed without a compiler.
 
-The functions are serial and release the GIL: numba's own threading would reset torch's thread count.
-Every inner loop runs over a block of entries, which is what lets LLVM vectorise it.
+The functions are serial and release the GIL: numba's own threading would reset torch's thread
+count. Every inner loop runs over a block of entries, which is what lets LLVM vectorise it.
 """
 
 import contextlib
@@ -41,7 +41,9 @@ def _compiled(function: Callable[..., Any]) -> Any:
 
 @_compiled
 def _scratch(like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows that start on cache lines, since a vector that straddles two takes twice as long to store."""
+    """Rows that start on cache lines, since a vector that straddles two takes twice as long to
+    store.
+    """
     stride = BLOCK + 80
     memory = np.empty(6 * stride + 64, like.dtype)
     start = (64 - np.int64(memory.ctypes.data) % 64) // like.itemsize
@@ -90,7 +92,7 @@ def _count_outside(values: np.ndarray, low: float, high: float) -> int:
 def _sum_block(
     s: np.ndarray, out: np.ndarray, table: Table, work: np.ndarray, places: np.ndarray
 ) -> None:
-    """Sum the widest panel for all of `s` at once, then redo the entries that lie in other panels."""
+    """Sum the widest panel for all of `s` at once, then redo the entries in other panels."""
     last = len(table.degrees) - 1
     low, high = s.dtype.type(table.edges[table.widest]), s.dtype.type(table.edges[table.widest + 1])
     left = _count_outside(s, low, high) if last else 0
@@ -149,9 +151,9 @@ def evaluate_tile(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Replace each inner product u in `matrix[top:bottom, left:right]` by the series at s(u).
 
-    Unless they are empty, `factors` are x and yᵀ, and u is formed here, which saves a trip through memory.
-    Returns the flat positions where u lay outside the `trusted` range, and the rows that were left as they
-    are because they hold more than `room` such entries.
+    Unless they are empty, `factors` are x and yᵀ, and u is formed here, which saves a trip through
+    memory. Returns the flat positions where u lay outside the `trusted` range, and the rows that
+    were left as they are because they hold more than `room` such entries.
     """
     top, bottom, left, right = tile
     real = matrix.dtype.type

@@ -1,6 +1,7 @@
 """The exponential of skew matrices, accurate to rounding.
 
-`torch.linalg.matrix_exp` loses up to six digits on a single matrix at exactly the norms of an ODE step.
+`torch.linalg.matrix_exp` loses up to six digits on a single matrix at exactly the norms of an ODE
+step.
 """
 
 import math
@@ -19,8 +20,9 @@ _DEGREES = (3, 6, 9, 12, 15)
 def skew_expm1(skew: Tensor, largest_norm: Callable[[Tensor], float] = Tensor.item) -> Tensor:
     """exp(A) − I for a batch (b, h, h) of skew matrices A. Leaving I out keeps small steps' digits.
 
-    A polynomial in Paterson–Stockmeyer form, with scaling and squaring for large norms. `largest_norm` turns a
-    bound on the batch's norms, which is on the device, into one that the host can plan with.
+    A polynomial in Paterson–Stockmeyer form, with scaling and squaring for large norms.
+    `largest_norm` turns a bound on the batch's norms, which is on the device, into one that the
+    host can plan with.
     """
     square = skew @ skew
     cube = square @ skew
@@ -48,7 +50,8 @@ def skew_expm1(skew: Tensor, largest_norm: Callable[[Tensor], float] = Tensor.it
     for _ in range(squarings):
         result = torch.baddbmm(result, result, result, beta=2)
     if squarings > 2:
-        # Each squaring doubles the distance from the orthogonal group; a Newton–Schulz step undoes that.
+        # Each squaring doubles the distance from the orthogonal group; a Newton–Schulz step undoes
+        # that.
         defect = (result + result.mT).baddbmm_(result.mT, result)
         result = result - torch.baddbmm(defect, result, defect) / 2
     return result
@@ -64,7 +67,8 @@ def _reach(degree: int, eps: float) -> float:
 def _coefficients(degree: int, eps: float) -> list[float]:
     """Those of z, …, z^degree in e^z − 1, fitted where skew matrices have their eigenvalues.
 
-    Interpolating at Chebyshev points of the imaginary axis reaches twice as far as Taylor's polynomial.
+    Interpolating at Chebyshev points of the imaginary axis reaches twice as far as Taylor's
+    polynomial.
     """
     with mpmath.workdps(60):
         reach = _reach(degree, eps)

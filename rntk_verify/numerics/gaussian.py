@@ -16,7 +16,8 @@ Noise: TypeAlias = Callable[
 
 
 def rotated_noise(total: int, width: int, rng: np.random.Generator, like: Tensor) -> Noise:
-    """Up to `total` Gaussian vectors of R^width, in the basis that Gram–Schmidt makes of them (Bartlett's form).
+    """Up to `total` Gaussian vectors of R^width, in the basis that Gram–Schmidt makes of them
+    (Bartlett's form).
 
     They have at most `total` coordinates there, whatever the width.
     """
@@ -38,10 +39,12 @@ def rotated_noise(total: int, width: int, rng: np.random.Generator, like: Tensor
 
 
 class LazyGaussian:
-    """A standard Gaussian matrix M, from the space of `source` to that of `target`, drawn only where it is used.
+    """A standard Gaussian matrix M, from the space of `source` to that of `target`, drawn only
+    where it is used.
 
-    For inputs X = QR, MX = GR with G = MQ fresh. On the rest of the space M is still unseen, so for Y = Q′R′,
-    MᵀY = Q·GᵀY + (I − QQᵀ)·G′R′ with G′ fresh. X and Y hold the vectors as columns; the methods take rows.
+    For inputs X = QR, MX = GR with G = MQ fresh. On the rest of the space M is still unseen, so for
+    Y = Q′R′, MᵀY = Q·GᵀY + (I − QQᵀ)·G′R′ with G′ fresh. X and Y hold the vectors as columns; the
+    methods take rows.
     """
 
     def __init__(self, source: Noise, target: Noise) -> None:
@@ -62,7 +65,8 @@ class LazyGaussian:
         return fresh.addmm_(rows @ _cast(self.images, rows).T - fresh @ self.basis.T, self.basis)
 
 
-# These three write into `allocate`d memory: at large widths, page faults would otherwise double the time.
+# These three write into `allocate`d memory: at large widths, page faults would otherwise double the
+# time.
 def _householder(rows: Tensor) -> tuple[Tensor, Tensor]:
     return torch.geqrf(rows.T, out=(allocate(rows.shape, rows).T, rows.new_empty(min(rows.shape))))
 

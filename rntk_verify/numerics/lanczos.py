@@ -1,4 +1,4 @@
-"""Block Lanczos for the kernel flow: it needs only products with K, and few of them at early times."""
+"""Block Lanczos for the kernel flow: it needs only products with K, and few at early times."""
 
 import math
 from collections.abc import Callable
@@ -14,10 +14,11 @@ TOLERANCE = 1e-11  # on the error's RKHS norm, relative to the labels' length
 
 
 class Lanczos:
-    """A Krylov space of K and `labels` that grows as later times ask for it, up to `capacity` vectors.
+    """A Krylov space of K and `labels` that grows as later times ask for it, up to `capacity`
+    vectors.
 
-    `extra` random vectors join the first block. Where a product costs the same for many vectors as for one,
-    they find the large eigenvalues in fewer products.
+    `extra` random vectors join the first block. Where a product costs the same for many vectors as
+    for one, they find the large eigenvalues in fewer products.
     """
 
     def __init__(
@@ -42,7 +43,9 @@ class Lanczos:
         self.largest = 0.0
 
     def solve(self, spans: Tensor) -> Tensor | None:
-        """g(K)·labels of shape (spans, n, outputs), or None if the capacity does not reach the tolerance."""
+        """g(K)·labels of shape (spans, n, outputs), or None if the capacity does not reach the
+        tolerance.
+        """
         if not self.size and not len(self.block):
             return self.labels.new_zeros(len(spans), *self.labels.shape)
         while True:
@@ -50,7 +53,8 @@ class Lanczos:
                 basis = self.basis[: self.size]
                 small = Eigensystem.of(self.projected[: self.size, : self.size], self.noise)
                 coordinates = small.solve(basis @ self.labels, spans)
-                # What leaves the space drives the error, and the flow damps that to √(2t/en) of it in the RKHS.
+                # What leaves the space drives the error, and the flow damps that to √(2t/en) of it
+                # in the RKHS.
                 leak = (self.coupling @ coordinates[:, self.size - self.coupling.shape[1] :]).norm(
                     dim=1
                 )
@@ -80,7 +84,9 @@ class Lanczos:
         self.coupling = self.block @ rest.T
 
     def _orthonormal(self, rows: Tensor, scale: float) -> Tensor:
-        """A basis of the directions in `rows` that stand above rounding, orthogonal to the space so far."""
+        """A basis of the directions in `rows` that stand above rounding, orthogonal to the space so
+        far.
+        """
         directions, lengths, _ = torch.linalg.svd(rows.T, full_matrices=False)
         kept, basis = directions.T[lengths > 64 * EPS * scale], self.basis[: self.size]
         return torch.linalg.qr(torch.addmm(kept, kept @ basis.T, basis, alpha=-1).T).Q.T

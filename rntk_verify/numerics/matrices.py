@@ -5,7 +5,10 @@ from torch import Tensor
 
 
 def orthonormal(matrix: Tensor) -> Tensor:
-    """Gram–Schmidt on the columns, or on the rows of a wide matrix. Its gradient is finite at full rank."""
+    """Gram–Schmidt on the columns, or on the rows of a wide matrix.
+
+    Its gradient is finite at full rank.
+    """
     if matrix.shape[-2] < matrix.shape[-1]:
         return orthonormal(matrix.mT).mT
     basis, triangle = torch.linalg.qr(matrix)

@@ -124,7 +124,9 @@ def fit_series(function: Callable[[np.ndarray], np.ndarray], tolerance: float) -
 
 
 def _split(low: float, high: float) -> list[tuple[float, float]]:
-    """Cut near the ends of [−1, 1], where the trouble is, so that one wide panel serves most points."""
+    """Cut near the ends of [−1, 1], where the trouble is, so that one wide panel serves most
+    points.
+    """
     sliver = math.ldexp(high - low, -4 if (low, high) == (-1, 1) else -3)
     cuts = [low + sliver] * (low == -1) + [high - sliver] * (high == 1)
     return list(itertools.pairwise([low, *(cuts or [(low + high) / 2]), high]))

@@ -18,7 +18,9 @@ class Noise(NamedTuple):
 
     @classmethod
     def of(cls, size: int, dtype: torch.dtype, entry_error: float = 0.0) -> "Noise":
-        """For a matrix whose entries were computed in `dtype`, and which is then decomposed in float64."""
+        """For a matrix whose entries were computed in `dtype`, and which is then decomposed in
+        float64.
+        """
         return cls(max(size * EPS, 4 * torch.finfo(dtype).eps), 4 * size * entry_error)
 
     def floor(self, largest: float) -> float:
@@ -26,7 +28,10 @@ class Noise(NamedTuple):
 
 
 class Eigensystem(NamedTuple):
-    """The eigenpairs above rounding. A null vector v has r(x, X)·v = 0, so predictions lose nothing."""
+    """The eigenpairs above rounding.
+
+    A null vector v has r(x, X)·v = 0, so predictions lose nothing.
+    """
 
     values: Tensor
     vectors: Tensor

@@ -1,4 +1,6 @@
-"""What the CPU's and the other devices' Gram matrices share: their tiling, and the error of their products."""
+"""What the CPU's and the other devices' Gram matrices share: their tiling, and the error of their
+products.
+"""
 
 import math
 from collections.abc import Iterator
@@ -39,6 +41,9 @@ def tiles(matrix: Tensor, upper: bool = False) -> Iterator[Tile]:
 
 
 def product_error(rows: Tensor) -> float:
-    """Rounding in an inner product of unit vectors. Equal entries are the worst case: their errors add up."""
+    """Rounding in an inner product of unit vectors.
+
+    Equal entries are the worst case: their errors add up.
+    """
     dim = rows.shape[1]
     return epsilon(rows) * (1 + min(dim / 8, 32 + math.sqrt(dim) / 4))

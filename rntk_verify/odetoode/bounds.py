@@ -1,8 +1,8 @@
 """The constants in the appendix of Choromanski et al., arXiv 2006.11421, as printed and repaired.
 
-`radius` is D, the bound on ‖Q‖₂ and ‖N̂‖₂, and `bias_radius` is D_b, the bound on ‖b‖. They hold for the
-isospectral generator and any 1-Lipschitz activation with f(0) = 0. The arithmetic has unlimited range, and a
-constant beyond float64 comes out as infinity.
+`radius` is D, the bound on ‖Q‖₂ and ‖N̂‖₂, and `bias_radius` is D_b, the bound on ‖b‖. They hold
+for the isospectral generator and any 1-Lipschitz activation with f(0) = 0. The arithmetic has
+unlimited range, and a constant beyond float64 comes out as infinity.
 """
 
 from typing import Any
@@ -36,7 +36,9 @@ def _repaired(state_norm: Any, radius: float, bias_radius: float) -> Any:
 
 
 def path_lipschitz(radius: float) -> float:
-    """ω = exp(4D²) + expm1(4D²)/D, with ‖ΔW_i‖₂ ≤ ω·‖Δθ‖. The printed form of it cancels at small D.
+    """ω = exp(4D²) + expm1(4D²)/D, with ‖ΔW_i‖₂ ≤ ω·‖Δθ‖.
+
+    The printed form of it cancels at small D.
 
     >>> path_lipschitz(0), round(path_lipschitz(0.5), 4), path_lipschitz(100)
     (1.0, 6.1548, inf)
@@ -65,7 +67,8 @@ def objective_lipschitz(
 ) -> float:
     """C = P·H(S), with |ΔF| ≤ C·‖Δθ‖: Lemma 2, for the fixed action â = 0.
 
-        ρ = L1·(1 + e)      γ = Σ_{j<K} ρ^j      P = L2·K·((1 + e)·γ·L1 + 1)      S = (ρ^K + 1)·‖s_0‖ + γ·A
+        ρ = L1·(1 + e)      γ = Σ_{j<K} ρ^j      P = L2·K·((1 + e)·γ·L1 + 1)
+        S = (ρ^K + 1)·‖s_0‖ + γ·A
         A = L1·((e − 1)·D_b + ‖s_0‖) + ‖the state that follows (s_0, â)‖
 
     As `printed`, C = P·(e·(ρ^K + 1)·‖s_0‖ + γ·A + (e − 1)·D_b)·B, which is false.

@@ -1,4 +1,7 @@
-"""Environments for policies. Those in torch are batched and differentiable, and know their constants."""
+"""Environments for policies.
+
+Those in torch are batched and differentiable, and know their constants.
+"""
 
 import copy
 import math
@@ -45,8 +48,8 @@ class Environment(Protocol):
 class TorchEnvironment(ABC):
     """K = `horizon` steps from the state `start`, with no randomness.
 
-    In the distance ‖Δs‖ + ‖Δa‖, the next state is Lipschitz with L1 = `state_lipschitz` and the reward with
-    L2 = `reward_lipschitz`; and |reward| ≤ M = `reward_bound`.
+    In the distance ‖Δs‖ + ‖Δa‖, the next state is Lipschitz with L1 = `state_lipschitz` and the
+    reward with L2 = `reward_lipschitz`; and |reward| ≤ M = `reward_bound`.
     """
 
     state_lipschitz: float
@@ -80,10 +83,11 @@ class TorchEnvironment(ABC):
 
 
 class LinearSystem(TorchEnvironment):
-    """s′ = A·s + B·a + c, and the reward M·shape(p·s + q·a + phase), where the shape is the cosine or clipping to ±1.
+    """s′ = A·s + B·a + c, and the reward M·shape(p·s + q·a + phase), where the shape is the cosine
+    or clipping to ±1.
 
-    With `dynamics` = [A B] and `weights` = [p q]: L1 = max(‖A‖₂, ‖B‖₂), and L2 = M·max(‖p‖, ‖q‖), since either
-    shape is 1-Lipschitz.
+    With `dynamics` = [A B] and `weights` = [p q]: L1 = max(‖A‖₂, ‖B‖₂), and L2 = M·max(‖p‖, ‖q‖),
+    since either shape is 1-Lipschitz.
     """
 
     def __init__(
@@ -108,7 +112,8 @@ class LinearSystem(TorchEnvironment):
             or self.drift.shape not in ((), (d,))
         ):
             raise ValueError(
-                f"for {d} states and k actions, dynamics has shape ({d}, {d} + k) and weights ({d} + k,)"
+                f"for {d} states and k actions, dynamics has shape ({d}, "
+                f"{d} + k) and weights ({d} + k,)"
             )
         if shape not in ("cos", "clip"):
             raise ValueError(f"shape must be 'cos' or 'clip', got {shape!r}")
@@ -130,12 +135,14 @@ class LinearSystem(TorchEnvironment):
 
 
 class Pendulum(TorchEnvironment):
-    """Balance a pendulum that starts `angle` away from upright. The state is (φ, ω), and the reward cos φ.
+    """Balance a pendulum that starts `angle` away from upright.
+
+    The state is (φ, ω), and the reward cos φ.
 
         ω′ = ω + dt·(g·sin φ + k·clip(a, ±1))        φ′ = φ + dt·ω′
 
-    The Jacobian in the state is affine in cos φ, so its norm is largest at cos φ = ±1; that in the action has norm
-    at most k·dt·√(1 + dt²). L1 is the larger of these, and L2 = M = 1.
+    The Jacobian in the state is affine in cos φ, so its norm is largest at cos φ = ±1; that in the
+    action has norm at most k·dt·√(1 + dt²). L1 is the larger of these, and L2 = M = 1.
     """
 
     reward_lipschitz = reward_bound = 1.0

@@ -1,4 +1,7 @@
-"""Evolution strategies with Riemannian ascent. θ is a flat vector; its leading axes are independent runs."""
+"""Evolution strategies with Riemannian ascent.
+
+θ is a flat vector; its leading axes are independent runs.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -42,12 +45,13 @@ def es_gradient(
     antithetic: bool = False,
     seed: int = 0,
 ) -> Gradient:
-    """Σ F(θ + σε_j)·ε_j/(σv) for v = `population`: an unbiased estimate of the gradient of F_σ = E F(θ + σε).
+    """Σ F(θ + σε_j)·ε_j/(σv) for v = `population`: an unbiased estimate of the gradient of F_σ = E
+    F(θ + σε).
 
-    The lemmas speak of this plain form. With `antithetic` the ε come in pairs ±ε, which cancels F's level.
-    The whole population goes to `objective` in one call.
+    The lemmas speak of this plain form. With `antithetic` the ε come in pairs ±ε, which cancels F's
+    level. The whole population goes to `objective` in one call.
 
-    >>> gradient = es_gradient(lambda x: x[..., 0], torch.zeros(2), sigma=0.1, population=100_000).estimate
+    >>> gradient, _ = es_gradient(lambda x: x[..., 0], torch.zeros(2), sigma=0.1, population=10**5)
     >>> torch.allclose(gradient, torch.tensor([1.0, 0.0]), atol=0.02)
     True
     """
@@ -86,8 +90,8 @@ def ascend(
 ) -> Iterator[Generation]:
     """θ ← retract(θ + step·τ^(−decay)·tangent part of the estimate) for τ = 1, 2, …, without end.
 
-    The defaults are those of Theorem 1. `normalize` multiplies the estimate by σ over the spread of the returns,
-    so that one step size serves rewards of any scale.
+    The defaults are those of Theorem 1. `normalize` multiplies the estimate by σ over the spread of
+    the returns, so that one step size serves rewards of any scale.
     """
     rng, step = stream(seed, "ascent"), require_positive(step, "step")
     decay = require_positive(decay, "decay", or_zero=True)
@@ -111,14 +115,18 @@ def ascend(
 def policy_objective(
     policy: Policy, environment: Environment, space: ParameterSpace | None = None, *, seed: int = 0
 ) -> Objective:
-    """F∘Π: the return of one episode at the projection of each θ. A call computes each member's W path once.
+    """F∘Π: the return of one episode at the projection of each θ.
 
-    Where episodes are random, all members of a call get the same one, and the next call gets another.
+    A call computes each member's W path once.
+
+    Where episodes are random, all members of a call get the same one, and the next call gets
+    another.
     """
     if (policy.state_dim, policy.action_dim) != (environment.state_dim, environment.action_dim):
         sizes = f"state_dim={environment.state_dim} and action_dim={environment.action_dim}"
         raise ValueError(
-            f"this environment needs a policy with {sizes}, got {policy.state_dim} and {policy.action_dim}"
+            f"this environment needs a policy with {sizes}, "
+            f"got {policy.state_dim} and {policy.action_dim}"
         )
     parts, rng = space or policy.space(), stream(seed, "episodes")
 
@@ -142,7 +150,8 @@ def train_policy(
     seed: int = 0,
     callback: Callable[[Generation], object] | None = None,
 ) -> Tensor:
-    """Train `policy` in place by antithetic, normalised ascent, and return each generation's mean return.
+    """Train `policy` in place by antithetic, normalised ascent, and return each generation's mean
+    return.
 
     `callback` sees each generation once `policy` has moved to it.
     """
@@ -174,7 +183,10 @@ def train_policy(
 def evaluate_policy(
     policy: Policy, environment: Environment, episodes: int = 10, *, seed: int = 0
 ) -> Tensor:
-    """The returns of episodes that training never sees. The environment's statistics stay as they are."""
+    """The returns of episodes that training never sees.
+
+    The environment's statistics stay as they are.
+    """
     episodes, seed = (
         require_integer(episodes, "episodes", most=MAX_MEMBERS),
         require_integer(seed, "seed", least=0),

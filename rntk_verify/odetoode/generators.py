@@ -12,7 +12,8 @@ from rntk_verify.seeds import standard_normal, torch_stream
 
 
 class GatedGenerator(nn.Module):
-    """B(W) = Σ_j a_j·(h_j(W) − h_j(W)ᵀ), where each h_j is a network with one layer of `width` tanh units.
+    """B(W) = Σ_j a_j·(h_j(W) − h_j(W)ᵀ), where each h_j is a network with one layer of `width` tanh
+    units.
 
     >>> b = GatedGenerator(hidden=3)(torch.eye(3))
     >>> torch.equal(b, -b.T)

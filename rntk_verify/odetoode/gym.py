@@ -62,10 +62,11 @@ class ActionRange(nn.Module):
 
 
 class GymEnvironment:
-    """`gymnasium.make(id, **options)` with continuous actions, one copy for each member, stepped together.
+    """`gymnasium.make(id, **options)` with continuous actions, one copy for each member, stepped
+    together.
 
-    Observations are normalised. The statistics are fixed during an episode, learn from it afterwards, and are
-    frozen in evaluation. Training and evaluation reset with disjoint seeds.
+    Observations are normalised. The statistics are fixed during an episode, learn from it
+    afterwards, and are frozen in evaluation. Training and evaluation reset with disjoint seeds.
     """
 
     def __init__(self, id: str, **options: Any) -> None:
@@ -90,7 +91,10 @@ class GymEnvironment:
         self.action_range = ActionRange(self._actions.low, self._actions.high)
 
     def agent(self, policy: nn.Module) -> nn.Sequential:
-        """A frozen copy of all that maps raw observations to real actions. Save its `state_dict`."""
+        """A frozen copy of all that maps raw observations to real actions.
+
+        Save its `state_dict`.
+        """
         return copy.deepcopy(
             nn.Sequential(self.normalizer, policy, self.action_range)
         ).requires_grad_(False)

@@ -1,4 +1,7 @@
-"""The sets that a policy's parameters live on, and θ as one flat vector. Leading axes are batches."""
+"""The sets that a policy's parameters live on, and θ as one flat vector.
+
+Leading axes are batches.
+"""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +24,9 @@ class Manifold:
         return raw
 
     def clip(self, point: Tensor) -> Tensor:
-        """Π: the projection on a convex set that holds the manifold, and on which the paper's bounds still hold."""
+        """Π: the projection on a convex set that holds the manifold, and on which the paper's
+        bounds still hold.
+        """
         return self.parametrise(point)
 
     def tangent(self, point: Tensor, vector: Tensor) -> Tensor:

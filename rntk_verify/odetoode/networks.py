@@ -1,4 +1,6 @@
-"""ODEtoODE, a neural ODE whose weights flow on the orthogonal group, and its unconstrained baseline."""
+"""ODEtoODE, a neural ODE whose weights flow on the orthogonal group, and its unconstrained
+baseline.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,10 +18,12 @@ from rntk_verify.seeds import standard_normal, torch_stream
 
 
 class ODEtoODE(Policy):
-    """The `Policy` with W_i = W_{i−1}·exp(B(W_{i−1})/N): Choromanski et al., arXiv 2006.11421, with N = `steps`.
+    """The `Policy` with W_i = W_{i−1}·exp(B(W_{i−1})/N): Choromanski et al., arXiv 2006.11421, with
+    N = `steps`.
 
-    `generator` is B: "isospectral" for [WᵀQW, N̂], "gated" for a `GatedGenerator`, or your own module or function
-    from one matrix (h, h) to a skew one. Yours must work under `torch.func.vmap`; its parameters are trained too.
+    `generator` is B: "isospectral" for [WᵀQW, N̂], "gated" for a `GatedGenerator`, or your own
+    module or function from one matrix (h, h) to a skew one. Yours must work under
+    `torch.func.vmap`; its parameters are trained too.
 
     >>> tuple(ODEtoODE(state_dim=4, hidden=16, action_dim=2)(torch.ones(7, 4)).shape)
     (7, 2)
@@ -50,7 +54,8 @@ class ODEtoODE(Policy):
             )
         else:
             raise ValueError(
-                f"generator must be 'isospectral', 'gated', a module or a function, got {generator!r}"
+                "generator must be 'isospectral', 'gated', a module or a function, "
+                f"got {generator!r}"
             )
 
     def manifolds(self, radius: float) -> dict[str, Manifold]:
@@ -76,7 +81,10 @@ class ODEtoODE(Policy):
 
 
 class NeuralODE(Policy):
-    """The baseline: the same `Policy`, with one unconstrained W at every step. Its entries start at N(0, gain²/h)."""
+    """The baseline: the same `Policy`, with one unconstrained W at every step.
+
+    Its entries start at N(0, gain²/h).
+    """
 
     def __init__(
         self,

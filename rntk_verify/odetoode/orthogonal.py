@@ -37,7 +37,8 @@ def steps_from(w: Tensor, generator: Callable[[Tensor], Tensor], steps: int) -> 
 
     if w.device.type in WAITS_ARE_FREE:
         return walk(Tensor.item)
-    # Reading each step's norm would stall a GPU. So plan for twice the first, check at the end, and redo if need be.
+    # Reading each step's norm would stall a GPU. So plan for twice the first, check at the end, and
+    # redo if need be.
     norms: list[Tensor] = []
     bound = 0.0
 
@@ -57,8 +58,9 @@ def steps_from(w: Tensor, generator: Callable[[Tensor], Tensor], steps: int) -> 
 def isospectral_path(w0: Array, q: Array, n: Array, steps: int = 25) -> Tensor:
     """W_0, …, W_N of W_i = W_{i−1}·exp([W_{i−1}ᵀ·Q·W_{i−1}, N̂]/N), with N = `steps` and N̂ = `n`.
 
-    Choromanski et al., arXiv 2006.11421. `q` and `n` are symmetric. Each W_i is `w0` times an orthogonal matrix.
-    The inputs (..., h, h) broadcast over their leading axes, and the result is (..., steps + 1, h, h).
+    Choromanski et al., arXiv 2006.11421. `q` and `n` are symmetric. Each W_i is `w0` times an
+    orthogonal matrix. The inputs (..., h, h) broadcast over their leading axes, and the result is
+    (..., steps + 1, h, h).
 
     >>> q, n = torch.tensor([[0.0, 1.0], [1.0, 0.0]]), torch.diag(torch.tensor([1.0, 0.0]))
     >>> w = isospectral_path(torch.eye(2), q, n, steps=25)[-1]
@@ -104,7 +106,8 @@ def generated_path(w0: Tensor, generator: Callable[[Tensor], Tensor], steps: int
     b = generator(start)
     if b.shape != start.shape or (b + b.mT).abs().max() > 1e-4 * b.abs().max() + 100 * epsilon(w0):
         raise ValueError(
-            f"the generator must return a skew matrix of shape {tuple(w0.shape[-2:])}, such as h − h.mT"
+            f"the generator must return a skew matrix of shape {tuple(w0.shape[-2:])}, "
+            "such as h − h.mT"
         )
     require_memory(
         2 * steps * w0.numel() * w0.element_size(), w0.device, f"a path of {steps} steps"
@@ -133,11 +136,15 @@ def _square_matrices(**given: Array) -> list[Tensor]:
 
 
 def _symmetric(matrix: Tensor, name: str) -> Tensor:
-    """The symmetric part. The check leaves room for rounding, and for finite differences of single entries."""
+    """The symmetric part.
+
+    The check leaves room for rounding, and for finite differences of single entries.
+    """
     symmetric = symmetric_part(matrix)
     asymmetry, size = (m.detach().abs().amax(dim=(-2, -1)) for m in (matrix - symmetric, symmetric))
     if (asymmetry > max(1e-4, 4 * epsilon(matrix)) * size).any():
         raise ValueError(
-            f"{name} must be symmetric; pass ({name} + {name}.mT) / 2 if its symmetric part is meant"
+            f"{name} must be symmetric; pass ({name} + {name}.mT) / 2 if its symmetric part is "
+            "meant"
         )
     return symmetric

@@ -23,7 +23,7 @@ ACTIVATIONS: dict[str, Activation] = {"abs": torch.abs, "relu": torch.relu, "tan
 def hidden_states(
     start: Tensor, path: Tensor, bias: Tensor, activation: Activation = torch.abs
 ) -> Iterator[Tensor]:
-    """x_0 = `start`, then x_i = x_{i−1} + f(W_i·x_{i−1} + b)/N, for rows x and a path W_0, …, W_N."""
+    """x_0 = `start`, then x_i = x_{i−1} + f(W_i·x_{i−1} + b)/N, for rows x and W_0, …, W_N."""
     weights = path.mT.unbind(-3)[1:]
     yield (state := start)
     for w in weights:
@@ -33,7 +33,9 @@ def hidden_states(
 
 
 class Controller(NamedTuple):
-    """A policy, or a batch of them, with its W path computed: it maps states (..., n, state_dim) to actions."""
+    """A policy, or a batch of them, with its W path computed: it maps states (..., n, state_dim) to
+    actions.
+    """
 
     encoder: Tensor
     path: Tensor
@@ -53,9 +55,12 @@ class Controller(NamedTuple):
 
 
 class Policy(nn.Module, ABC):
-    """g(s) = Ω2·x_N, where x_0 = Ω1·s and x_i = x_{i−1} + f(W_i·x_{i−1} + b)/N. A subclass says what the W_i are.
+    """g(s) = Ω2·x_N, where x_0 = Ω1·s and x_i = x_{i−1} + f(W_i·x_{i−1} + b)/N.
 
-    The stored parameters are unconstrained, and `point` maps them onto their manifolds, so any optimiser will do.
+    A subclass says what the W_i are.
+
+    The stored parameters are unconstrained, and `point` maps them onto their manifolds, so any
+    optimiser will do.
     """
 
     def __init__(
@@ -76,7 +81,8 @@ class Policy(nn.Module, ABC):
         self.steps = require_integer(steps, "steps", most=MAX_STEPS)
         if not callable(activation) and activation not in ACTIVATIONS:
             raise ValueError(
-                f"activation must be a function or one of {', '.join(ACTIVATIONS)}, got {activation!r}"
+                f"activation must be a function or one of {', '.join(ACTIVATIONS)}, "
+                f"got {activation!r}"
             )
         self.activation = activation if callable(activation) else ACTIVATIONS[activation]
         size = 4 * hidden * (6 * hidden + 2 * state_dim + 2 * action_dim)
@@ -94,7 +100,10 @@ class Policy(nn.Module, ABC):
         return {"encoder": Stiefel(), "decoder": Stiefel()}
 
     def space(self, radius: float = math.inf, bias_radius: float = math.inf) -> ParameterSpace:
-        """Where θ lives. Its projection Π keeps ‖Q‖₂ and ‖N̂‖₂ within `radius` (D), and ‖b‖ within `bias_radius`."""
+        """Where θ lives.
+
+        Its projection Π keeps ‖Q‖₂ and ‖N̂‖₂ within `radius` (D), and ‖b‖ within `bias_radius`.
+        """
         for name, limit in (("radius", radius), ("bias_radius", bias_radius)):
             if limit != math.inf:
                 require_positive(limit, name)

@@ -1,4 +1,7 @@
-"""`--set NAME=VALUE`, for claims and experiments alike. A type annotation says what a value may be."""
+"""`--set NAME=VALUE`, for claims and experiments alike.
+
+A type annotation says what a value may be.
+"""
 
 import math
 from contextlib import suppress
@@ -10,7 +13,7 @@ from rntk_verify.verify.options import UsageError
 
 @dataclass(frozen=True)
 class Range:
-    """In `Annotated[int, Range(1, 9)]` on a claim's parameter: the values that `--set` may give it."""
+    """In `Annotated[int, Range(1, 9)]` on a parameter: the values that `--set` may give it."""
 
     least: float
     most: float
@@ -41,7 +44,8 @@ def parse_value(name: str, text: str, hint: Any, owner: str) -> Any:
     for allowed in notes:
         if isinstance(allowed, Range) and not allowed.least <= value <= allowed.most:
             raise UsageError(
-                f"--set {name} must be from {allowed.least} to {allowed.most} in {owner}, got {text}"
+                f"--set {name} must be from {allowed.least} to {allowed.most} in {owner}, "
+                f"got {text}"
             )
     return value
 

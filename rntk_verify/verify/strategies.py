@@ -1,7 +1,8 @@
 """Hypothesis strategies for claims. They use the mathematics; the engine never uses them.
 
-Arrays are drawn as a structure and a seed for their generic part, since Hypothesis's buffer is small.
-Matrices and vectors shrink toward the identity and zero, so that a counterexample can be checked by hand.
+Arrays are drawn as a structure and a seed for their generic part, since Hypothesis's buffer is
+small. Matrices and vectors shrink toward the identity and zero, so that a counterexample can be
+checked by hand.
 """
 
 import math
@@ -40,7 +41,10 @@ def scales(least: float, most: float) -> st.SearchStrategy[float]:
 
 
 def generators() -> st.SearchStrategy[np.random.Generator]:
-    """For the generic part of an input. Monte-Carlo samples come from a claim's `rng`, never from here."""
+    """For the generic part of an input.
+
+    Monte-Carlo samples come from a claim's `rng`, never from here.
+    """
     return st.integers(0, 2**20).map(lambda seed: stream(seed, "strategy"))
 
 
@@ -61,7 +65,10 @@ def angle_pairs(draw: st.DrawFn) -> Tensor:
 
 @st.composite
 def point_sets(draw: st.DrawFn, dim: int, min_size: int = 2, max_size: int = 12) -> Tensor:
-    """Unit rows in float64. Each is generic, an axis, or ± an earlier one moved by anything from 0 to 1."""
+    """Unit rows in float64.
+
+    Each is generic, an axis, or ± an earlier one moved by anything from 0 to 1.
+    """
     rng, rows = draw(generators()), list[Tensor]()
     for _ in range(draw(st.integers(min_size, max_size))):
         row = directions(torch.from_numpy(rng.standard_normal(dim)))
@@ -82,7 +89,9 @@ def points(
     data_rows: int | by_profile | None = None,
     data_examples: int | None = None,
 ) -> Rows:
-    """An input for `cases`, after `dim`: `point_sets`, or under `--data` a subsample of the user's points."""
+    """An input for `cases`, after `dim`: `point_sets`, or under `--data` a subsample of the user's
+    points.
+    """
     return Rows(
         source=lambda dim: point_sets(dim, min_size, max_size),
         count=data_rows or max_size,
@@ -94,7 +103,9 @@ def points(
 
 @st.composite
 def orthogonal_matrices(draw: st.DrawFn, rows: int, columns: int | None = None) -> Tensor:
-    """Orthonormal columns, or rows if the matrix is wide: generic, the identity, or a signed permutation."""
+    """Orthonormal columns, or rows if the matrix is wide: generic, the identity, or a signed
+    permutation.
+    """
     rng, shape = draw(generators()), (rows, columns or rows)
     kind = draw(st.sampled_from(["identity", "generic", "generic", "permutation"]))
     if kind == "generic":
@@ -107,7 +118,9 @@ def orthogonal_matrices(draw: st.DrawFn, rows: int, columns: int | None = None) 
 
 @st.composite
 def symmetric_matrices(draw: st.DrawFn, size: int, max_norm: float = 10) -> Tensor:
-    """Of spectral norm 0, or 0.01 to `max_norm`, with a spectrum that is generic, ±1 or of rank one."""
+    """Of spectral norm 0, or 0.01 to `max_norm`, with a spectrum that is generic, ±1 or of rank
+    one.
+    """
     spectra = {
         "generic": draw(generators()).uniform(-1, 1, size),
         "signs": (-1.0) ** np.arange(size),
@@ -127,7 +140,9 @@ def symmetric_matrices(draw: st.DrawFn, size: int, max_norm: float = 10) -> Tens
 
 @st.composite
 def vectors(draw: st.DrawFn, size: int, max_norm: float = 10) -> Tensor:
-    """Of length 0, or 0.01 to `max_norm`: along the first axis, generic, or with all entries of one sign."""
+    """Of length 0, or 0.01 to `max_norm`: along the first axis, generic, or with all entries of one
+    sign.
+    """
     generic = directions(torch.from_numpy(draw(generators()).standard_normal(size)))
     axis = (torch.arange(size) == 0).double()
     direction = draw(st.sampled_from([0 * axis, axis, generic, generic.abs(), -generic.abs()]))

@@ -82,7 +82,9 @@ class Result:
         return cls(**{**stored, **verdicts, "findings": findings})
 
     def fails(self, fail_on: tuple[str, ...]) -> bool:
-        """An expected verdict never fails, and support for what should have been refuted always does."""
+        """An expected verdict never fails, and support for what should have been refuted always
+        does.
+        """
         return self.verdict != self.expected and self.verdict in (*fail_on, Verdict.SUPPORTED)
 
 

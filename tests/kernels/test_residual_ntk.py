@@ -60,7 +60,8 @@ def test_pairs_match_mpmath(depth, a, dim, dtype):
     expected = torch.tensor(
         [oracles.ntk_of_pair(x[0], row, depth, a) for row in y], dtype=torch.float64
     )
-    # Among generic points the pairs near a cusp are taken one by one, and alone they are taken as a cluster.
+    # Among generic points the pairs near a cusp are taken one by one, and alone they are taken as a
+    # cluster.
     padded = torch.cat([y, rv.sample_sphere(600, dim).to(dtype)])
     kernel = rv.ResidualNTK(depth, a)
     for values in (

@@ -37,7 +37,8 @@ def test_rotated_noise_has_the_inner_products_of_gaussian_vectors(width):
     assert stats.kstest(grams[:, 3, 2] / np.sqrt(grams[:, 2, 2]), "norm").pvalue > 1e-4
 
 
-# The deep, narrow case is the one that tells a backward matrix that is independent of the forward one.
+# The deep, narrow case is the one that tells a backward matrix that is independent of the forward
+# one.
 @pytest.mark.parametrize(
     ("count", "width", "depth", "a"), [(3, 40, 2, 0.7), (6, 3, 3, 0.5), (2, 6, 24, 1.0)]
 )

@@ -84,7 +84,8 @@ def test_unusable_environments_are_named(id, message):
 
 
 def test_missing_extra_names_the_install_command():
-    script = "import sys; sys.modules['gymnasium'] = None; import rntk_verify as rv; rv.GymEnvironment('Swimmer-v5')"
+    script = "import sys; sys.modules['gymnasium'] = None"
+    script += "; import rntk_verify as rv; rv.GymEnvironment('Swimmer-v5')"
     assert (
         'pip install "rntk-verify[gym]"'
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr

@@ -46,14 +46,19 @@ class Input:
     hint: Any = None
 
 
-def drawn(source: Any, least: float | None = None, most: float = math.inf) -> Any:
+def drawn(source: Any, least: float | None = None, most: float | None = None) -> Any:
     """As the default of a parameter or of a field of `Inputs`: where its value comes from.
 
     `source` is anything that `cases` takes. `--set` may give values of the annotated type from
     `least` to `most`. Without these, the range is that of the source, if it has one.
     """
-    unlimited = least is None and most == math.inf
-    return Input(source, None if unlimited else Range(-math.inf if least is None else least, most))
+    if least is None and most is None:
+        return Input(source)
+    low = -math.inf if least is None else least
+    high = math.inf if most is None else most
+    if not low <= high:
+        raise ValueError(f"least must not lie above most, got {least} and {most}")
+    return Input(source, Range(low, high))
 
 
 def ranged(source: Source, least: float, most: float) -> Source:
@@ -78,7 +83,7 @@ class Inputs(_Group):
 
 
 def hints_of(owner: Any) -> dict[str, Any]:
-    """The annotations of a function, or of a class and its bases, as far as they can be resolved."""
+    """The annotations of a function, or of a class and its bases, that can be resolved."""
     hints = {}
     for part in reversed(owner.__mro__) if isinstance(owner, type) else [inspect.unwrap(owner)]:
         scope = getattr(part, "__globals__", None) or vars(

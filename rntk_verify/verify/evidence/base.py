@@ -13,7 +13,10 @@ from rntk_verify.verify.verdicts import Finding, shown
 
 @dataclass(frozen=True)
 class Evidence:
-    """What a claim returns or yields. `judge` takes the chance with which a sampled interval may miss."""
+    """What a claim returns or yields.
+
+    `judge` takes the chance with which a sampled interval may miss.
+    """
 
     judge: Callable[[float], Finding]
     sampled: bool = False
@@ -41,18 +44,27 @@ def premise(holds: bool | Tensor, statement: str, otherwise: str = "") -> None:
 
 
 def unmet(what: str, reason: str) -> Evidence:
-    """In place of one piece of evidence that this case cannot give. Some other case must give it."""
+    """In place of one piece of evidence that this case cannot give.
+
+    Some other case must give it.
+    """
     return Evidence.of(Finding(what, None, reason=reason))
 
 
 def observed(what: str, value: float | Tensor) -> Evidence:
-    """A figure for the report, with no bearing on the verdict. The largest over all cases is shown."""
+    """A figure for the report, with no bearing on the verdict.
+
+    The largest over all cases is shown.
+    """
     number = measurements(f"the value of {what}", value).item()
     return Evidence.of(Finding(what, None, shown(number, most=8)[0], value=number, severity=number))
 
 
 def measurements(what: str, values: Array) -> Tensor:
-    """Finite float64 numbers on the CPU. NaN would compare as neither true nor false, so it is an error."""
+    """Finite float64 numbers on the CPU.
+
+    NaN would compare as neither true nor false, so it is an error.
+    """
     numbers = as_tensor(values, what).detach().to("cpu", torch.float64)
     if numbers.numel() == 0:
         raise ValueError(f"{what} has no entries, so it could not fail")

@@ -1,7 +1,7 @@
 """Evidence that comes as an interval: rates, probabilities and means.
 
-An interval supports a claim when all of it lies on the claim's side, within the stated margin, and refutes
-it when none of it does.
+An interval supports a claim when all of it lies on the claim's side, within the stated margin, and
+refutes it when none of it does.
 """
 
 import math
@@ -97,7 +97,8 @@ class Target:
                 Verdict.INCONCLUSIVE,
                 f"{measured} straddles {self}; {remedy} would settle it",
             )
-        # A true value this far from the claimed one gives a refutation whenever its interval covers it.
+        # A true value this far from the claimed one gives a refutation whenever its interval covers
+        # it.
         details |= {"interval": [interval.low, interval.high], "detectable": self.margin + width}
         details |= {"at_least": least, "at_most": most, "margin": self.margin}
         return Finding(
@@ -127,8 +128,9 @@ def rate(
 ) -> Evidence:
     """The exponent p in values ≈ C·sizes^p·log(sizes)^log_power.
 
-    `values` of shape (replicates, sizes) are random, with independent rows; p gets a confidence interval.
-    `values` of shape (sizes,) are exact up to `rounding`; the interval holds every slope between neighbours.
+    `values` of shape (replicates, sizes) are random, with independent rows; p gets a confidence
+    interval. `values` of shape (sizes,) are exact up to `rounding`; the interval holds every slope
+    between neighbours.
     """
     target, log_power = (
         Target(at_least, at_most, exactly, margin),
@@ -144,12 +146,14 @@ def rate(
         or len(x) < 2
     ):
         raise ValueError(
-            f"{what} needs two or more distinct sizes and a value for each, got {x.shape} and {y.shape}"
+            f"{what} needs two or more distinct sizes and a value for each, "
+            f"got {x.shape} and {y.shape}"
         )
     if (x <= (1 if log_power else 0)).any():
         raise ValueError(f"the sizes of {what} must be positive, and above 1 with a log factor")
     if (y <= error).any():
-        reason = "a value is not above rounding, so it has no logarithm; a milder range of sizes would settle it"
+        reason = "a value is not above rounding, so it has no logarithm"
+        reason += "; a milder range of sizes would settle it"
         return Evidence.of(Finding(what, Verdict.INCONCLUSIVE, bound=str(target), reason=reason))
     log_x, log_y = np.log(x), np.log(y) - (log_power * np.log(np.log(x)) if log_power else 0)
     typical = np.exp(np.log(np.atleast_2d(y)).mean(axis=0))
@@ -168,7 +172,9 @@ def rate(
 def bounded(
     what: str, sizes: Array, values: Array, *, margin: float, below_too: bool = False
 ) -> Evidence:
-    """values = O(1) as the sizes grow, or Θ(1) with `below_too`: an exponent of 0, shown with the constant."""
+    """values = O(1) as the sizes grow, or Θ(1) with `below_too`: an exponent of 0, shown with the
+    constant.
+    """
     growth = rate(what, sizes, values, at_most=0, at_least=0 if below_too else None, margin=margin)
     constant = measurements(what, values).max().item()
 
@@ -181,7 +187,9 @@ def bounded(
 
 
 def with_probability(what: str, held: Array, *, at_least: float, margin: float = 0.0) -> Evidence:
-    """An event has probability `at_least`, given whether it `held` in each of some independent trials."""
+    """An event has probability `at_least`, given whether it `held` in each of some independent
+    trials.
+    """
     trials, target = measurements(what, held).flatten(), Target(at_least, None, None, margin)
     require_positive(at_least, "at_least", most=1)
     if not ((trials == 0) | (trials == 1)).all():

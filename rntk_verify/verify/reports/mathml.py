@@ -1,4 +1,6 @@
-"""Statements as HTML, with what stands between dollar signs as MathML, which browsers render with no script."""
+"""Statements as HTML, with what stands between dollar signs as MathML, which browsers render with
+no script.
+"""
 
 import html
 import re
@@ -24,7 +26,9 @@ def statement_html(statement: str) -> Markup:
 
 
 def _formula(source: str) -> Markup:
-    """The tree is rebuilt with escaped text and plain attributes alone, since the source may be a user's."""
+    """The tree is rebuilt with escaped text and plain attributes alone, since the source may be a
+    user's.
+    """
     latex = (
         _OPERATORS.sub(r"{\\operatorname{\1}}", source).replace("−", "-").replace("N̂", r"\hat{N}")
     )

@@ -1,4 +1,7 @@
-"""The geometry of a report's log-log plots. The template draws them: Matplotlib would add seconds to every run."""
+"""The geometry of a report's log-log plots.
+
+The template draws them: Matplotlib would add seconds to every run.
+"""
 
 import math
 from statistics import fmean
@@ -10,7 +13,9 @@ LEFT, RIGHT, TOP, BOTTOM = 58, 286, 10, 130
 
 
 def rate_plot(finding: Finding) -> dict[str, Any] | None:
-    """The values, the band of slopes that the interval allows, and the claimed slopes, all through the mean point."""
+    """The values, the band of slopes that the interval allows, and the claimed slopes, all through
+    the mean point.
+    """
     details = finding.details
     if "sizes" not in details:
         return None

@@ -46,7 +46,8 @@ class Report:
         if not self.data:
             return ""
         points = "labelled points" if self.data.get("labelled") else "points"
-        text = f"Data: {self.data['rows']} {points} of dimension {self.data['dim']}, projected to the sphere."
+        text = f"Data: {self.data['rows']} {points} of dimension {self.data['dim']}"
+        text += ", projected to the sphere."
         for role, names in self.data.get("columns", {}).items():
             listed = names if len(names) <= 12 else [*names[:8], "…", names[-1]]
             text += f" {role.capitalize()}: {', '.join(listed)}." * bool(names)

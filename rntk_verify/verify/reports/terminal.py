@@ -1,4 +1,6 @@
-"""Results on the terminal. Everything goes through `Text`, so that brackets in users' words are not markup."""
+"""Results on the terminal. Everything goes through `Text`, so that brackets in users' words are not
+markup.
+"""
 
 from typing import Any
 

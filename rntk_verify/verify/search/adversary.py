@@ -11,7 +11,10 @@ from rntk_verify.inputs import Array, as_rows, require_finite, require_integer, 
 def maximise(
     score: Callable[[Tensor], Tensor], starts: Array, steps: int = 30, rate: float = 0.1
 ) -> Tensor:
-    """The best point that sign-momentum ascent meets from the rows of `starts`. `score` gives one number a row."""
+    """The best point that sign-momentum ascent meets from the rows of `starts`.
+
+    `score` gives one number a row.
+    """
     steps, rate = (
         require_integer(steps, "steps", least=0, most=10**6),
         require_positive(rate, "rate"),

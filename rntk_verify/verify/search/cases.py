@@ -59,7 +59,7 @@ class CaseSource:
 
     @property
     def first(self) -> Case:
-        """The claim's first case, less the values that were meant for others than the pinned ones."""
+        """The claim's first case, less the values that depend on an input that a pin changes."""
         first = dict(self.claim.first)
         changed = {name for name in self.pins if stored(first.get(name)) != stored(self.pins[name])}
         for name, declared in self.claim.inputs.items():
@@ -117,7 +117,7 @@ class CaseSource:
         return {name: materialise(value) for name, value in (chosen | inputs).items()}
 
     def redrawn(self, values: Case, choices: str) -> Case | None:
-        """A stored case, if Hypothesis's stored choices lead to it from the inputs as they are now."""
+        """A stored case, if Hypothesis's stored choices lead to it from today's inputs."""
         repeat = {REPEAT: values[REPEAT]} if REPEAT in values else {}
         for fixed in [{}, self.first][: 1 + bool(self.claim.first)]:
             for case in redrawn(self.strategy(fixed), bytes.fromhex(choices)):

@@ -41,7 +41,7 @@ class Evaluation:
 def evaluate(
     source: CaseSource, case: Case, budget: float, *, fresh: bool = False, refined: bool = False
 ) -> Evaluation:
-    """`budget` is the chance, at most, that sampling noise refutes the claim although it is true."""
+    """`budget` is the chance, at most, that sampling noise refutes the claim if it is true."""
     claim, values = source.claim, stored(case)
     labels = source.options.seed, claim.stream, json.dumps(values), fresh
     rng = stream(*labels)
@@ -50,7 +50,8 @@ def evaluate(
     with seeded_globals(new_seed(stream(*labels, "globals")), source.supplies.device) as used:
         evidence = claim.call(source.arguments(case) | supplied)
         random = used() or rng.bit_generator.state != start
-    # A false refutation needs two independent intervals to miss, so each gets the root of its share.
+    # A false refutation needs two independent intervals to miss, so each gets the root of its
+    # share.
     intervals = (source.examples + 1) * max(1, sum(piece.sampled for piece in evidence))
     alpha = math.sqrt(budget / intervals)
     findings = [replace(piece.judge(alpha), case=values) for piece in evidence]

@@ -78,7 +78,8 @@ class Search:
         source, seeds = self.source, stream(self.source.options.seed, self.claim.stream, "cases")
         if self.claim.first:
             sample(source.strategy(source.first), self._visit_drawn, 1, new_seed(seeds))
-            # An erratum keeps the paper's case. Otherwise the search may find one that it can shrink.
+            # An erratum keeps the paper's case. Otherwise the search may find one that it can
+            # shrink.
             keep = source.costly or self.claim.erratum
             if self.violation and (keep or not self.violation[0].violated_exactly):
                 return
