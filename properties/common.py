@@ -25,9 +25,7 @@ def tentative(evidence: Evidence, remedy: str, unless: bool = False) -> Evidence
         found = evidence.judge(alpha)
         if unless or found.verdict == Verdict.SUPPORTED or not found.measured:
             return found
-        reason = (
-            f"{found.measured} misses {found.bound}, short of the limit; {remedy} would settle it"
-        )
+        reason = f"{found.measured} does not yet meet {found.bound}; {remedy} would settle it"
         return replace(found, verdict=Verdict.INCONCLUSIVE, reason=reason)
 
     return Evidence(judge, evidence.sampled)

@@ -19,7 +19,7 @@ from rntk_verify.kernels.spectrum import gegenbauer
 from rntk_verify.verify.strategies import dims
 
 from ..common import replicate_count
-from .profiles import spectrum_of
+from .profiles import bandwidth, spectrum_of
 from .subjects import KernelSubject
 
 
@@ -46,7 +46,7 @@ class Design:
         premise(
             decays,
             "μ_k is positive and of order k^(−d) above rounding",
-            "other eigenvalues give other rates; a smaller dim or a wider cusp may settle it",
+            "others give other rates; a smaller dim, a wider cusp or float64 may settle it",
         )
 
     @property
@@ -55,7 +55,9 @@ class Design:
 
     @cached_property
     def spectrum(self) -> rv.Spectrum:
-        return spectrum_of(self.subject.kernel, self.case.dim, max(128, 4096 // self.case.dim))
+        kernel, dim = self.subject.kernel, self.case.dim
+        inside_the_cusp = math.ceil(64 * dim / bandwidth(kernel))
+        return spectrum_of(kernel, dim, max(4096 // dim, inside_the_cusp))
 
     @cached_property
     def cutoffs(self) -> Tensor:

@@ -12,36 +12,40 @@ from ..common import EPS, tentative
 from .subjects import KernelSubject
 
 GRID = 2**14
-STEPS = [math.pi / 4**level for level in range(2, 19)]
+STEPS = [math.pi / 4**level for level in range(2, 22)]
 WHAT = "exponent of continuity"
 REMEDY = "a wider bandwidth, or a kernel computed in float64,"
 
 
-def changes_near(kernel: Kernel, centre: float) -> Iterator[tuple[float, float, float]]:
-    """Ever smaller steps, with the kernel's largest change over one of them and its rounding.
+def located(kernel: Kernel, centre: float) -> float:
+    """The angle near `centre` at which the kernel changes fastest, to rounding."""
+    for step in (step for step in STEPS if step <= math.pi / GRID):
+        angles = (centre + step * torch.arange(-8.0, 9, dtype=torch.float64)).clamp(0, math.pi)
+        worst = int(kernel.at_angle(angles).diff().abs().argmax())
+        centre = angles[worst : worst + 2].mean().item()
+    return centre
 
-    At an end the steps start from it. Elsewhere they follow the largest change.
-    """
-    at_an_end = centre in (0, math.pi)
-    for step in STEPS if at_an_end else [step for step in STEPS if step <= math.pi / GRID]:
-        offsets = torch.arange(-1, 2) if at_an_end else torch.arange(-8, 9)
-        angles = (centre + step * offsets.double()).clamp(0, math.pi)
+
+def changes_near(kernel: Kernel, centre: float) -> Iterator[tuple[float, float, float]]:
+    """Ever smaller steps from `centre`, with the kernel's change over each, and its rounding."""
+    for step in STEPS[:-4]:
+        angles = (centre + step * torch.arange(-1.0, 2, dtype=torch.float64)).clamp(0, math.pi)
         values = kernel.at_angle(angles)
         # The ends' cosines are exact, so only the last place of the value is lost there.
         inner = (angles > 0) & (angles < math.pi)
         errors = torch.where(inner, kernel.error_at(angles), 4 * EPS * values.abs())
         worst = int((changes := values.diff().abs()).argmax())
         yield step, changes[worst].item(), errors[worst : worst + 2].sum().item()
-        centre = centre if at_an_end else angles[worst : worst + 2].mean().item()
 
 
 def continuity(kernel: Kernel, at_least: float) -> Iterator[Evidence]:
     """At both ends, and where the kernel is steepest and bends most, down to rounding."""
     grid = torch.linspace(0, math.pi, GRID + 1, dtype=torch.float64)
     values = kernel.at_angle(grid)
-    inside = [grid[1 + values.diff(n=order)[1:-1].abs().argmax()].item() for order in (1, 2)]
+    places = [int(values.diff(n=order).abs().argmax()) for order in (1, 2)]
+    inside = [grid[place + 1].item() for place in places if 0 < place < GRID - 2]
     yield unmet(WHAT, f"its changes are lost in rounding; {REMEDY} would settle it")
-    for centre in dict.fromkeys([0.0, math.pi, *inside]):
+    for centre in dict.fromkeys([0.0, math.pi, *(located(kernel, angle) for angle in inside)]):
         clear = [row for row in changes_near(kernel, centre) if row[1] > 200 * row[2]]
         if len(clear) >= 3:
             steps, changes, errors = np.array(clear[-3:]).T

@@ -70,6 +70,7 @@ class Ascents(NamedTuple):
     squares: Tensor  # E‖∇_R F_σ‖², as (groups, checkpoints)
     rise: Tensor  # of F, in each run
     stayed: Tensor  # the share of runs that never left the box
+    arrived: bool  # whether the ascent is past its start-up by the first checkpoint
 
 
 def ascents(case: Ascent, steps: int, checkpoints: list[int]) -> Ascents:
@@ -104,4 +105,9 @@ def ascents(case: Ascent, steps: int, checkpoints: list[int]) -> Ascents:
     grouped = torch.stack(squares, dim=1)[: len(start) // GROUPS * GROUPS].unflatten(
         0, (GROUPS, -1)
     )
-    return Ascents(grouped.mean(dim=1), objective(theta) - objective(start), inside.double().mean())
+    # The reward's curvature is about M, and the steps add up to 2√τ. So the ascent leaves a slope,
+    # unless σ has flattened it, and settles on the top, unless the steps overshoot.
+    first = objective(start)
+    on_a_slope = bool(first.abs().max() <= 2 / 3 * case.amplitude) and sigma <= 1 / 2
+    arrived = on_a_slope and checkpoints[0] ** -0.5 <= case.amplitude <= 1 / 4
+    return Ascents(grouped.mean(dim=1), objective(theta) - first, inside.double().mean(), arrived)

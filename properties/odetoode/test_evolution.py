@@ -11,6 +11,7 @@ from torch import Tensor
 import rntk_verify as rv
 from rntk_verify import Evidence, bounds, claim, new_seed, observed, on_average, premise, rate
 
+from ..common import tentative
 from . import faults
 from .ascent import Ascent, ascents, cosine_task, smoothed_gradient
 from .inputs import episode_length, population_size, size, smoothing, step_count
@@ -61,7 +62,9 @@ def test_estimate_is_unbiased_with_bounded_moment(
     task = rv.LinearSystem([1.0], [[0.0, 0.0]], [0, 1 / 2], horizon, drift=1.0, phase=phase)
     exact = smoothed_gradient(rv.policy_objective(policy, task, space), theta, sigma, 4 * runs, rng)
     along = estimates(task, 4)[0] @ exact / exact.square().sum()
-    yield on_average("estimate over the gradient, along it", along, exactly=1, margin=0.15)
+    unbiased = on_average("estimate over the gradient, along it", along, exactly=1, margin=0.15)
+    # The reference is itself a mean, whose noise grows with σ and with the number of parameters.
+    yield tentative(unbiased, "a smaller sigma or hidden", unless=sigma <= 1 and hidden <= 8)
 
 
 @claim("es-convergence", source="[ODE] Theorem 1", examples=1, fault=faults.constant_step)
@@ -71,23 +74,20 @@ def test_ascent_converges_at_any_depth(case: Ascent) -> Iterator[Evidence]:
 
     The constant does not grow with the depth $N$. And $F$ rises: descent would have the same rate.
     """
-    depths, taus, constants = [2, 16], [case.generations // 6, case.generations], []
+    depths, taus = [2, 16], [case.generations // 6, case.generations]
+    remedy = "more generations, or a start on a steeper slope,"
+    constants, arrivals = [], []
     for steps in depths:
-        squares, rise, stayed = ascents(case, steps, taus)
-        premise(
-            stayed >= 0.9,
-            "nine runs in ten stay in the box (D, D_b)",
-            "a larger radius would settle it",
-        )
+        squares, rise, stayed, arrived = ascents(case, steps, taus)
+        inside = "nine runs in ten stay in the box (D, D_b)"
+        premise(stayed >= 0.9, inside, "a larger radius would settle it")
         least = squares.cummin(dim=1).values
-        yield rate(f"exponent in τ, N = {steps}", taus, least, at_most=-1 / 2, margin=0.1)
-        yield on_average(f"rise of F over M, N = {steps}", rise / case.amplitude, at_least=0.05)
+        exponent = rate(f"exponent in τ, N = {steps}", taus, least, at_most=-1 / 2, margin=0.1)
+        rises = on_average(f"rise of F over M, N = {steps}", rise / case.amplitude, at_least=0.05)
+        yield from (tentative(evidence, remedy, unless=arrived) for evidence in (exponent, rises))
         yield observed(f"share of runs that left the box, N = {steps}", 1 - stayed)
         constants.append((least * least.new_tensor(taus) ** 0.4).amax(dim=1))
-    yield rate(
-        "exponent of the constant in N",
-        depths,
-        torch.stack(constants, dim=1),
-        at_most=0,
-        margin=0.4,
-    )
+        arrivals.append(arrived)
+    what = "exponent of the constant in N"
+    growth = rate(what, depths, torch.stack(constants, dim=1), at_most=0, margin=0.4)
+    yield tentative(growth, remedy, unless=all(arrivals))

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from rntk_verify import Inputs, drawn, premise
+from rntk_verify import Evidence, Inputs, drawn, premise
 from rntk_verify.verify.strategies import branch_scales, depths
 
+from ..common import tentative
 from .subject import Instance, ResidualSubject
 
 PAPER_SETTING = {"depth": 5, "branch_scale": 0.5, "dim": 3}  # that of section 5
@@ -24,6 +25,12 @@ class Architecture(Inputs):
         """For the results that assume two layers or more."""
         premise(self.depth >= 2, "L ≥ 2")
         return self.instance
+
+    def on_widths(self, evidence: Evidence, widths: list[int]) -> Evidence:
+        """Layers compound their fluctuations, so a rate in m shows only well above m = w·L."""
+        weight = self.branch_scale**2 / (1 + self.branch_scale**2)
+        remedy = "a larger width, or a smaller depth,"
+        return tentative(evidence, remedy, unless=min(widths) >= 8 * weight * self.depth)
 
 
 def dense_width(source: Any, least: int = 1) -> Any:

@@ -137,5 +137,7 @@ def test_corruption_makes_overfitting_costly(
     lost = torch.stack([gaps() for _ in range(replicates)])
     for index in range(1, len(levels)):
         what = f"rise of the gap from p = {levels[index - 1]} to {levels[index]}"
-        yield on_average(what, lost[:, index] - lost[:, index - 1], at_least=0.002)
+        rise = on_average(what, lost[:, index] - lost[:, index - 1], at_least=0.002)
+        # With few points, the best time is too early for corruption to have a cost.
+        yield tentative(rise, "a larger count", unless=count >= 250)
     yield observed(f"gap at p = {levels[-1]}", lost[:, -1].mean())

@@ -50,8 +50,9 @@ def convergence(case: Wide) -> Iterator[Evidence]:
             for _ in range(case.replicates)
         ]
     )
-    yield rate("width exponent of the gap", widths, gaps, at_most=-1 / 5)
-    yield rate("the same, against −1/2", widths, gaps, exactly=-1 / 2, margin=0.2)
+    printed = rate("width exponent of the gap", widths, gaps, at_most=-1 / 5)
+    real = rate("the same, against −1/2", widths, gaps, exactly=-1 / 2, margin=0.2)
+    yield from (case.on_widths(exponent, widths) for exponent in (printed, real))
     yield observed(f"gap at width {widths[-1]}", gaps[:, -1].mean())
 
 

@@ -34,7 +34,7 @@ def test_layers_have_their_natural_size(
     """
 
     def sizes(width: int) -> list[float]:
-        found = layers(new_network(case, dim, width), x.float())
+        found = layers(new_network(case, dim, width), x.to(case.instance.dtype))
         alpha = torch.stack([layer.alpha.norm(dim=1) for layer in found])
         delta = torch.stack([layer.delta.norm(dim=1) for layer in found])
         gradient = max(
@@ -52,7 +52,7 @@ def test_layers_have_their_natural_size(
     widths = [32, 128, 512]
     samples = np.array([[sizes(width) for width in widths] for _ in range(replicates)])
     for index, what in enumerate(["‖α‖", "1/‖α‖", "‖δ‖/√m", "‖∇f‖ of a layer"]):
-        yield bounded(what, widths, samples[..., index], margin=MARGIN)
+        yield case.on_widths(bounded(what, widths, samples[..., index], margin=MARGIN), widths)
 
 
 def lemmas(p: float) -> dict[str, tuple[float, float]]:
@@ -78,9 +78,10 @@ def exponents(case: Perturbed, regimes: dict[str, Regime]) -> Iterator[Evidence]
     for i, (label, regime) in enumerate(regimes.items()):
         for j, (name, (power, logs)) in enumerate(lemmas(regime.power).items()):
             what = f"exponent of {name}{label}"
-            yield rate(
+            exponent = rate(
                 what, widths, samples[..., i, j], at_most=power, log_power=logs, margin=MARGIN
             )
+            yield case.on_widths(exponent, widths)
 
 
 @claim(

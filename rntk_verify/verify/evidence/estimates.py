@@ -88,11 +88,7 @@ class Target:
         if interval.high < low or interval.low > high:
             verdict = Verdict.REFUTED
         elif overshoot > 0:
-            remedy = (
-                "more replicates (a larger --profile)"
-                if sampled
-                else "sizes further into the asymptotic range"
-            )
+            remedy = "more replicates" if sampled else "sizes further into the asymptotic range"
             verdict, reason = (
                 Verdict.INCONCLUSIVE,
                 f"{measured} straddles {self}; {remedy} would settle it",

@@ -1,5 +1,6 @@
 """Two-sided confidence intervals that miss with probability `alpha`."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,7 @@ def slope_interval(x: np.ndarray, y: np.ndarray, alpha: float) -> Interval:
     return _student_interval(y @ centred / (centred @ centred), alpha)
 
 
+@lru_cache(maxsize=4096)  # SciPy finds each end by a root search.
 def frequency_interval(successes: int, trials: int, alpha: float) -> Interval:
     """Clopper and Pearson's exact interval."""
     from scipy import stats  # It takes longer to load than most claims take to run.
