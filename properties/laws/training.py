@@ -68,14 +68,20 @@ class Problem:
     def gram(self) -> Tensor:
         return self.family.limit(self.dim, self.max_width, self.seed)(self.data[0])
 
-    @property
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        """float32's rounding would hide the gaps of predictions that are tiny beside the kernel."""
+        tiny = self.data[1].square().sum() < 0.005**2 * self.gram.trace()
+        return torch.float64 if tiny else self.family.dtype
+
+    @cached_property
     def lambda_0(self) -> float:
         return torch.linalg.eigvalsh(self.gram)[0].item()
 
     def train(
         self, width: int, seed: int, dtype: torch.dtype | None = None
     ) -> Iterator[rv.FlowState[Any]]:
-        (x, y), dtype = self.data, dtype or self.family.dtype
+        (x, y), dtype = self.data, dtype or self.dtype
         net = self.family.network(self.dim, width, seed, dtype)
         return self.family.network_flow(net, x.to(dtype), y, tolerance=TOLERANCE).steps()
 
@@ -128,12 +134,7 @@ def shared_runs(problem: Problem) -> Runs:
         "a larger width or smaller labels would settle it",
     )
     for width, group in groups.items():
-        table = np.array(
-            [
-                _summarise(problem, width, rv.new_seed(rng))
-                for _ in range(group * problem.replicates)
-            ]
-        )
+        table = _summaries(problem, width, group * problem.replicates, rng)
         lazy = require_lazy(table[:, 0], width)
         outside = max(outside, 1 - lazy.mean())
         columns.append(
@@ -152,6 +153,16 @@ def shared_runs(problem: Problem) -> Runs:
     )
 
 
+def _summaries(problem: Problem, width: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Of `count` runs, or of fewer once the premise has plainly failed."""
+    found: list[Summary] = []
+    for _ in range(count):
+        found.append(_summarise(problem, width, rv.new_seed(rng)))
+        if len(found) >= 8 and all(summary.laziness < 1 / 2 for summary in found):
+            break
+    return np.array(found)
+
+
 @lru_cache(maxsize=8192)  # The next claim asks for the same runs.
 @torch.no_grad()
 def _summarise(problem: Problem, width: int, seed: int) -> Summary:
@@ -162,7 +173,7 @@ def _summarise(problem: Problem, width: int, seed: int) -> Summary:
     )
     probes = rv.separated_points(48, problem.dim, seed=seed).to(x)
     gram, least, seen = kernel(probes), math.inf, None
-    inputs = probes.to(problem.family.dtype)
+    inputs = probes.to(problem.dtype)
     times, fits, extremes = [], [], []
     for state in problem.train(width, seed):
         least = min(least, state.smallest_eigenvalue / lambda_0)

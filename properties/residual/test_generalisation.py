@@ -58,7 +58,7 @@ def network_follows(case: WithNetwork, t: float) -> Evidence:
         limit = instance.kernel_flow(instance.kernel, *problem.data)
 
         def both(x: Tensor) -> Tensor:
-            return torch.stack([network(x.to(instance.dtype)), limit.predict(x, t)])
+            return torch.stack([network(x.to(problem.dtype)), limit.predict(x, t)])
 
         risks = rv.sampled_risk(both, problem.target, case.dim, samples=256, device=instance.device)
         return least, float(risks.value[0] / risks.value[1])
