@@ -6,37 +6,29 @@ again, with the commits in turn, and counts if it is worse both at its best and 
 noise does not repeat itself.
 """
 
-import itertools
-import json
 import math
 import re
 import statistics
 import subprocess
-import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 import typer
 
-from benchmarks.measure import commit_hash, exported, on_device, run_asv
+from benchmarks.measure import SIMULATED, SuitesBroken, commit_hash, exported, on_device, run_asv
+from benchmarks.results_store import Measurement
 
-DEFAULT_SET = r"gated', 'float64'|StartUp.*--help"
+DEFAULT_SET = r"gated', 'float64'|StartUp.*--help|SimulatedCuda"
 ROUNDS = 5
 # The ratio of HEAD to BASE from which a change is significant.
-THRESHOLDS = {"time": 1.13, "memory": 1.4, "error": 2.0}
-
-
-class Measurement(NamedTuple):
-    """`value` is None for a failure and NaN for a skip, as in asv."""
-
-    value: float | None
-    version: str
-
-    @property
-    def ran(self) -> bool:
-        return self.value is not None and not math.isnan(self.value)
+THRESHOLDS = {"time": 1.13, "memory": 1.4, "error": 2.0, "count": 1.0}
+_UNITS = {
+    "time": (1e3, "{:.4g} ms"),
+    "memory": (1e-6, "{:.4g} MB"),
+    "error": (1, "{:.4g}"),
+    "count": (1, "{:,.0f} (simulated)"),
+}
 
 
 @dataclass
@@ -46,6 +38,8 @@ class Comparison:
 
     @property
     def kind(self) -> str:
+        if "SimulatedCuda." in self.name:
+            return "count"
         method = self.name.partition("(")[0].rpartition(".")[2]
         return "time" if method.startswith("time") else "memory" if "mem" in method else "error"
 
@@ -90,42 +84,19 @@ class Comparison:
 
     def markdown(self) -> str:
         base, head = self.best(0), self.best(1)
-        scale, unit = {"time": (1e3, " ms"), "memory": (1e-6, " MB"), "error": (1, "")}[self.kind]
-        values = ("" if value is None else f"{value * scale:.4g}{unit}" for value in (base, head))
+        scale, form = _UNITS[self.kind]
+        values = ("" if value is None else form.format(value * scale) for value in (base, head))
         ratio = "" if math.isnan(self.ratio) else f"{self.ratio:.2f}"
         cells = f"`{self.name}`", *values, ratio, str(len(self.rounds)), self.outcome
         return f"| {' | '.join(cells)} |"
 
 
-def read_results(folder: Path, pattern: str) -> dict[str, Measurement]:
-    """By asv's name for a case.
-
-    asv also writes NaN for the cases that were not selected, so those are left out.
-    """
-    found = {}
-    for file in folder.glob("*/*-existing-*.json"):
-        content = json.loads(file.read_text())
-        for name, row in content["results"].items():
-            columns = dict(zip(content["result_columns"], row, strict=False))
-            labels = [
-                f"({', '.join(case)})" if case else ""
-                for case in itertools.product(*columns["params"])
-            ]
-            values, samples = (
-                columns.get(key) or [None] * len(labels) for key in ("result", "samples")
-            )
-            for label, value, taken in zip(labels, values, samples, strict=True):
-                if re.search(pattern, name + label):
-                    found[name + label] = Measurement(
-                        min(taken) if taken else value, columns["version"]
-                    )
-    return found
-
-
-def measure(tree: Path, commit: str, device: str, pattern: str) -> dict[str, Measurement]:
-    with tempfile.TemporaryDirectory() as folder:
-        run_asv(tree, commit, device, pattern, Path(folder), suites=tree)
-        return read_results(Path(folder), on_device(pattern, device))
+def measure(tree: Path, commit: str, device: str, pattern: str) -> dict[str, Measurement] | None:
+    """None if the suites do not load. The simulated counts go with either device."""
+    try:
+        return run_asv(tree, commit, device, on_device(pattern, device, SIMULATED), None, tree)
+    except SuitesBroken:
+        return None
 
 
 def main(
@@ -148,17 +119,16 @@ def main(
         pattern = bench
         for number in range(ROUNDS):
             order = (0, 1) if number % 2 == 0 else (1, 0)
-            found = {
-                side: measure((old, new)[side], commits[side], device, pattern) for side in order
-            }
-            if number == 0 and not found[1]:
-                if not found[0] and suites_load(new):
-                    raise typer.BadParameter(f"no benchmark matches {bench}")
-                print(f"No benchmark of {head} ran; asv's output above says why.")
+            found = {i: measure((old, new)[i], commits[i], device, pattern) for i in order}
+            before, after = found[0] or {}, found[1]
+            if after is None:
+                print(f"The suites of {head} cannot be imported; the output above says why.")
                 raise typer.Exit(1)
-            for name in sorted(found[0].keys() | found[1].keys()):
+            if number == 0 and not after:
+                raise typer.BadParameter(f"no benchmark of {head} matches {bench}")
+            for name in sorted(before.keys() | after.keys()):
                 comparisons.setdefault(name, Comparison(name, [])).rounds.append(
-                    (found[0].get(name), found[1].get(name))
+                    (before.get(name), after.get(name))
                 )
             suspects = [name for name, comparison in comparisons.items() if comparison.suspect]
             # Only timings are noisy enough to need every round.
@@ -170,18 +140,15 @@ def main(
         f"| benchmark | {commits[0][:8]} | {commits[1][:8]} | ratio | rounds | outcome "
         "|\n|---|--:|--:|--:|--:|---|"
     )
-    print("\n".join(comparison.markdown() for comparison in comparisons.values()))
-    if all(comparison.outcome == "skipped" for comparison in comparisons.values()):
+    counts = [c for c in comparisons.values() if c.kind == "count"]
+    same = [c for c in counts if c.outcome == "ok" and c.best(0) == c.best(1)]
+    print("\n".join(c.markdown() for c in comparisons.values() if c not in same))
+    if counts:
+        print(f"\n{len(same)} of {len(counts)} counts on the simulated CUDA device are unchanged.")
+    measured = [c for c in comparisons.values() if c.kind != "count"]
+    if measured and all(comparison.outcome == "skipped" for comparison in measured):
         raise typer.BadParameter(f"every benchmark was skipped; is there a {device} device?")
     raise typer.Exit(int(any(comparison.outcome.isupper() for comparison in comparisons.values())))
-
-
-def suites_load(tree: Path) -> bool:
-    modules = ", ".join(
-        f"benchmarks.suites.{file.stem}"
-        for file in (tree / "benchmarks" / "suites").glob("[!_]*.py")
-    )
-    return subprocess.call([sys.executable, "-c", f"import {modules}"], cwd=tree) == 0
 
 
 if __name__ == "__main__":

@@ -6,20 +6,25 @@ import json
 import os
 import platform
 import re
+import shutil
 import site
 import subprocess
 import sys
 import tarfile
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
+
+from benchmarks.results_store import Measurement, file_away, read_results
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
-_FILING = threading.Lock()
+SIMULATED = "simulated"  # a device, beside cpu and cuda
+_COUNTS = r"SimulatedCuda\."
 
 
 def git(*arguments: str | Path, repository: Path = ROOT) -> str:
@@ -44,39 +49,64 @@ def exported(commit: str) -> Iterator[Path]:
         yield Path(folder, "tree")
 
 
+class SuitesBroken(Exception):
+    """asv could not import the suites."""
+
+
+def _ask_torch(expression: str) -> str:
+    """In another process, so that this one holds no memory of the GPU."""
+    query = [sys.executable, "-c", f"import torch; print({expression})"]
+    return subprocess.check_output(query, text=True).strip()
+
+
+def has_cuda() -> bool:
+    return _ask_torch("torch.cuda.is_available()") == "True"
+
+
 @cache
 def machine(device: str) -> dict[str, str]:
-    """asv's machine record. It has no field for a GPU, so the card goes into the name."""
+    """asv's machine record. Each field splits the history when it changes, so there are few.
+
+    It has none for a GPU, so the card goes into the name. Simulated counts have one record for all.
+    """
     from asv.machine import Machine
 
-    record = Machine.get_defaults()
+    if device == SIMULATED:
+        return {"machine": "simulated-CUDA"}
+    record = {name: Machine.get_defaults()[name] for name in ("arch", "cpu", "num_cpu")}
     name = f"{record['cpu']} {os.cpu_count()} cores"
     if device == "cuda":
-        query = [sys.executable, "-c", "import torch; print(torch.cuda.get_device_name())"]
-        name = subprocess.check_output(query, text=True)
+        name = _ask_torch("torch.cuda.get_device_name()")
     return record | {"machine": re.sub(r"\W+", "-", name).strip("-"), "os": platform.system()}
 
 
-def on_device(pattern: str, device: str) -> str:
-    """Narrow an asv pattern, which is matched against `name(parameters)`, to the cases of one
-    device.
-    """
-    return rf"^(?=.*(?:{pattern}))" + (
-        r"(?=.*'cuda'\))" if device == "cuda" else r"(?!.*('cuda'\)|gpu_memory))"
-    )
+@cache
+def environment(device: str) -> dict[str, Any]:
+    found = {package: version(package) for package in ("torch", "numpy", "numba")}
+    if device == "cuda":
+        found["cuda"] = _ask_torch("torch.version.cuda")
+        if shutil.which("nvidia-smi"):
+            query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+            found["driver"] = subprocess.check_output(query, text=True).split()[0]
+    return found
+
+
+def on_device(pattern: str, *devices: str) -> str:
+    """Narrow an asv pattern, which is matched against `name(parameters)`, to these devices."""
+    cases = {
+        "cpu": rf"(?!.*('cuda'\)|gpu_memory|{_COUNTS}))",
+        "cuda": r"(?=.*'cuda'\))",
+        SIMULATED: rf"(?=.*{_COUNTS})",
+    }
+    return rf"^(?=.*(?:{pattern}))(?:{'|'.join(cases[device] for device in devices)})"
 
 
 def run_asv(
-    tree: Path,
-    commit: str,
-    device: str,
-    pattern: str,
-    results: Path,
-    suites: Path = ROOT,
-    variables: dict[str, str] | None = None,
-) -> int:
-    """Measure the package in `tree` with the suites of the checkout `suites`, and add to the folder
-    `results`.
+    tree: Path, commit: str, device: str, pattern: str, results: Path | None, suites: Path = ROOT
+) -> dict[str, Measurement]:
+    """Measure the package in `tree` with the suites of the checkout `suites`.
+
+    The cases that `pattern` selects are returned, and added to the folder `results`.
     """
     record = machine(device)
     with tempfile.TemporaryDirectory() as folder:
@@ -86,13 +116,11 @@ def run_asv(
             "branches": ["HEAD"],
             "matrix": {},
             "benchmark_dir": str(suites / "benchmarks" / "suites"),
-            "results_dir": str(scratch / "results"),
+            "results_dir": str(fresh := scratch / "results"),
         }
         (scratch / "asv.conf.json").write_text(json.dumps(configuration))
-        (scratch / ".asv-machine.json").write_text(
-            json.dumps({record["machine"]: record, "version": 1})
-        )
-        search_path = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
+        machines = {record["machine"]: record, "version": 1}
+        (scratch / ".asv-machine.json").write_text(json.dumps(machines))
         command = [
             sys.executable,
             "-m",
@@ -101,42 +129,31 @@ def run_asv(
             "--environment",
             f"existing:{sys.executable}",
         ]
-        command += [
-            "--set-commit-hash",
-            commit,
-            "--machine",
-            record["machine"],
-            "--record-samples",
-            "--show-stderr",
-        ]
-        # Forking saves importing torch for every case. It is safe while importing the suites leaves
-        # CUDA alone.
+        command += ["--set-commit-hash", commit, "--machine", record["machine"]]
+        command += ["--record-samples", "--show-stderr", "--bench", pattern]
+        # Forking saves importing torch for every case. It is safe while importing the suites
+        # leaves CUDA alone.
         command += ["--launch-method", "forkserver" if sys.platform == "linux" else "spawn"]
-        command += ["--bench", on_device(pattern, device)]
-        environment = (
-            os.environ | {"HOME": folder, "ASV_PYTHONPATH": search_path} | (variables or {})
-        )
-        environment.setdefault("PYTHONUSERBASE", site.getuserbase())
-        status = subprocess.run(command, cwd=scratch, env=environment, stdout=sys.stderr).returncode
-        for file in (scratch / "results").rglob("*.json"):
-            with _FILING:
-                _file_away(file, results / file.parent.relative_to(scratch / "results"))
-    return status
+        search_path = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
+        variables = os.environ | {
+            "HOME": folder,
+            "USERPROFILE": folder,
+            "ASV_PYTHONPATH": search_path,
+        }
+        variables.setdefault("PYTHONUSERBASE", site.getuserbase())
+        subprocess.run(command, cwd=scratch, env=variables, stdout=sys.stderr)
+        # asv's exit status does not tell an empty selection from suites that do not load.
+        found = read_results(fresh, pattern)
+        if not found and not _suites_load(suites, search_path):
+            raise SuitesBroken(f"the suites cannot be imported at {commit[:8]}")
+        for file in fresh.rglob("*.json") if found and results else ():
+            file_away(file, results / file.parent.relative_to(fresh), pattern, environment(device))
+    return found
 
 
-def _file_away(file: Path, folder: Path) -> None:
-    """Copy a result, under a name without the interpreter's path, keeping what earlier runs
-    measured.
-    """
-    content, name = json.loads(file.read_text()), file.name
-    if "env_name" in content:
-        python = f"{sys.version_info.major}.{sys.version_info.minor}"
-        content |= {"env_name": f"existing-py{python}", "python": python}
-        content["params"]["python"] = python
-        name = f"{content['commit_hash'][:8]}-{content['env_name']}.json"
-        if (folder / name).exists():
-            content["results"] = (
-                json.loads((folder / name).read_text())["results"] | content["results"]
-            )
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / name).write_text(json.dumps(content) + "\n")
+def _suites_load(suites: Path, search_path: str) -> bool:
+    files = (suites / "benchmarks" / "suites").glob("[!_]*.py")
+    script = "import " + ", ".join(f"suites.{file.stem}" for file in files)
+    variables = os.environ | {"PYTHONPATH": search_path}
+    command = [sys.executable, "-c", script]
+    return subprocess.call(command, cwd=suites / "benchmarks", env=variables) == 0

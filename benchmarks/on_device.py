@@ -1,25 +1,85 @@
-"""`python -m benchmarks.on_device`: parity tests, claims, peers and asv on one device, for one
-commit.
+"""`python -m benchmarks.on_device`: parity tests, claims, peers and asv for one commit.
+
+The work comes in parts, the most valuable first. Each saves as it goes, and can run alone.
 """
 
-import operator
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from benchmarks.measure import RESULTS, ROOT, commit_hash, exported, git, machine, run_asv
+from benchmarks.measure import (
+    RESULTS,
+    ROOT,
+    SIMULATED,
+    SuitesBroken,
+    commit_hash,
+    exported,
+    git,
+    has_cuda,
+    machine,
+    on_device,
+    run_asv,
+)
 from benchmarks.offline import PACK
 
 
+@dataclass
+class Job:
+    tree: Path
+    commit: str
+    device: str
+    out: Path
+    bench: str
+    peer_python: Path | None
+
+    def python(self, *arguments: str) -> bool:
+        variables = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        command = [sys.executable, "-m", *arguments]
+        return subprocess.call(command, cwd=self.tree, env=variables) == 0
+
+    def pytest(self, file: str) -> bool:
+        return self.python("pytest", "-q", f"tests/{file}")
+
+    def peers(self) -> bool:
+        name = f"{machine(self.device)['machine']}-{self.commit[:8]}.json"
+        options = ["--device", self.device, "--out", str(self.out.with_name("peer-results") / name)]
+        options += ["--peer-python", str(self.peer_python.absolute())] if self.peer_python else []
+        return self.python("benchmarks.peers", *options)
+
+    def asv(self, *patterns: str, device: str | None = None) -> bool | None:
+        """Each pattern is a run of its own, and is stored when it ends. None if nothing ran."""
+        device, found = device or self.device, {}
+        for pattern in patterns:
+            selected = on_device(rf"^(?=.*(?:{self.bench}))(?:{pattern})", device)
+            found |= run_asv(self.tree, self.commit, device, selected, self.out)
+        if any(measurement.value is None for measurement in found.values()):
+            return False
+        return any(measurement.ran for measurement in found.values()) or None
+
+
+_LEFT = r"(?!.*gated)"
+PARTS: dict[str, Callable[[Job], bool | None]] = {
+    "parity": lambda job: job.pytest("test_device_parity.py"),
+    "gated": lambda job: job.asv(".*gated"),
+    "peers": Job.peers,
+    "claims": lambda job: job.pytest("test_device_claims.py"),
+    "kernels": lambda job: job.asv(_LEFT + "kernels", _LEFT + "networks"),
+    "flows": lambda job: job.asv(_LEFT + "flows", _LEFT + "(evolution|command_line)"),
+    "counts": lambda job: job.asv("counts", device=SIMULATED),
+}
+_TESTS = ("parity", "peers", "claims")
+
+
 def main(
+    part: Annotated[list[str] | None, typer.Option(help=f"Of: {', '.join(PARTS)}.")] = None,
     device: Literal["cuda", "cpu"] = "cuda",
     commit: str = "HEAD",
     out: Annotated[Path, typer.Option(help="asv's results folder.")] = RESULTS,
@@ -29,61 +89,29 @@ def main(
         Path | None, typer.Option(help="A Python with neural-tangents, for the CPU.")
     ] = None,
 ) -> None:
+    if unknown := set(part or ()) - set(PARTS):
+        raise typer.BadParameter(f"{min(unknown)} is no part; there are: {', '.join(PARTS)}")
     if not (ROOT / ".git").exists():
         raise typer.Exit(from_pack([*sys.argv[1:], "--out", str(out.absolute())]))
-    if device == "cuda" and subprocess.call(
-        [sys.executable, "-c", "import torch; exit(not torch.cuda.is_available())"]
-    ):
-        raise typer.BadParameter(
-            "torch sees no CUDA device; --device cpu runs the same steps without one"
-        )
-    commit, out, start = commit_hash(commit), out.absolute(), time.perf_counter()
-    jobs, statuses = max(2, (os.cpu_count() or 1) // 2), {}
+    names = part or [name for name in PARTS if tests or name not in _TESTS]
+    if device == "cuda" and names != ["counts"] and not has_cuda():
+        raise typer.BadParameter("torch sees no CUDA device; --device cpu needs none")
+    commit, outcomes = commit_hash(commit), {}
     with exported(commit) as tree:
-
-        def python(*arguments: str, **variables: str) -> int:
-            environment = (
-                os.environ
-                | {"PARITY_DEVICE": device, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-                | variables
-            )
-            return subprocess.call([sys.executable, "-m", *arguments], cwd=tree, env=environment)
-
-        def asv(pattern: str, **variables: str) -> int:
-            status = run_asv(
-                tree, commit, device, rf"^(?=.*(?:{bench}))(?:{pattern})", out, variables=variables
-            )
-            # asv exits with 1 when nothing is selected, which --bench may well cause here, and with
-            # 2 on a failure.
-            return 0 if status == 1 and bench != "." else status
-
-        # What is not timed runs side by side, on one thread each.
-        test, untimed = partial(python, "pytest", "-q", OMP_NUM_THREADS="1"), {}
-        if tests:
-            untimed["parity tests"] = partial(test, "tests/test_device_parity.py")
-            for part in (f"{index}/{jobs}" for index in range(jobs)):
-                untimed[f"claims {part}"] = partial(
-                    test, "tests/test_device_claims.py", PARITY_PART=part
-                )
-        for suites in ("kernels", "networks", "flows|evolution"):
-            untimed[f"memory and error of {suites}"] = partial(
-                asv, rf"({suites})\..*track_", OMP_NUM_THREADS="1"
-            )
-        with ThreadPoolExecutor(jobs) as pool:
-            statuses |= zip(untimed, pool.map(operator.call, untimed.values()), strict=True)
-
-        statuses["timings"] = asv(r".*\.time_")
-        if tests:
-            file = out.with_name("peer-results") / f"{machine(device)['machine']}-{commit[:8]}.json"
-            more = ["--peer-python", str(peer_python.absolute())] if peer_python else []
-            statuses["peers"] = python(
-                "benchmarks.peers", "--device", device, "--out", str(file), *more
-            )
-    print(f"Finished in {time.perf_counter() - start:.0f} s.")
-    print(
-        ", ".join(f"{name} {'FAILED' if status else 'passed'}" for name, status in statuses.items())
-    )
-    raise typer.Exit(int(any(statuses.values())))
+        job = Job(tree, commit, device, out.absolute(), bench, peer_python)
+        for name in names:
+            start = time.perf_counter()
+            try:
+                outcomes[name] = PARTS[name](job)
+            except SuitesBroken as error:
+                print(f"{name} FAILED: {error}")
+                raise typer.Exit(1) from error
+            outcome = {True: "passed", False: "FAILED", None: "had nothing to run"}[outcomes[name]]
+            print(f"{name} {outcome}, in {time.perf_counter() - start:.0f} s", flush=True)
+    measured = [outcome for name, outcome in outcomes.items() if name not in _TESTS]
+    if measured and all(outcome is None for outcome in measured):
+        raise typer.BadParameter(f"no benchmark matches {bench}")
+    raise typer.Exit(int(False in outcomes.values()))
 
 
 def from_pack(arguments: list[str]) -> int:

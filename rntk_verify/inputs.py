@@ -3,6 +3,7 @@
 import math
 import numbers
 import sys
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,6 +48,18 @@ def as_real(values: Array, name: str) -> Tensor:
     ):  # An expanded view may be of any size.
         require_memory(8 * values.numel(), values.device, f"a copy of {name}")
     return values
+
+
+def values_of(function: Callable[..., Any], name: str, *arguments: Tensor) -> Tensor:
+    """A user's function at these tensors, on their device, even if it is written for NumPy."""
+    device = arguments[0].device
+    try:
+        values = function(*arguments)
+    except (TypeError, RuntimeError) as error:
+        if device.type == "cpu" or isinstance(error, torch.OutOfMemoryError):
+            raise
+        values = function(*(argument.cpu() for argument in arguments))
+    return as_tensor(values, name).to(device)
 
 
 def as_rows(values: Array, name: str, dim: int | None = None) -> Tensor:

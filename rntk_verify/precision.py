@@ -1,4 +1,8 @@
-"""Keep matrix products accurate without touching the user's torch settings."""
+"""Keep matrix products accurate, and leave the user's torch settings as they were."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +19,24 @@ def working_dtype(values: Tensor) -> torch.dtype:
     if values.dtype == torch.float64 or reduced or torch.is_autocast_enabled(values.device.type):
         return torch.float64
     return torch.float32
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """No TF32, bfloat16 or autocast in the block: for code whose dtype is not ours to choose."""
+    backends: Any = torch.backends
+    libraries = backends.cuda, backends.cudnn
+    products, layers = libraries if device.type == "cuda" else [backends.mkldnn] * 2
+    switches = products.matmul, layers.conv, layers.rnn
+    reduced = [(s, s.fp32_precision) for s in switches if s.fp32_precision not in ("none", "ieee")]
+    try:
+        for switch, _ in reduced:
+            switch.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for switch, setting in reduced:
+            switch.fp32_precision = setting
 
 
 def epsilon(values: Tensor) -> float:

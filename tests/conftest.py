@@ -1,11 +1,13 @@
 import os
-import resource
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
+
+from benchmarks.suites.simulated_cuda import simulated_cuda
 
 
 @pytest.fixture(autouse=True)
@@ -31,14 +33,26 @@ def matmul_precision(request):
 
 
 @pytest.fixture
+def device():
+    """The GPU, or else the simulated one."""
+    with (
+        nullcontext(torch.device("cuda", 0))
+        if torch.cuda.is_available()
+        else simulated_cuda() as found
+    ):
+        yield found
+
+
+@pytest.fixture
 def cli(tmp_path):
     """Runs the command in an empty folder."""
 
     def run(*arguments, env=None, limits=None, prefix=()):
         def restrict():
-            for limit, value in (limits or {}).items():
-                resource.setrlimit(limit, (value, value))
+            for limit, value in limits.items():
+                resource.setrlimit(getattr(resource, limit), (value, value))
 
+        resource = limits and pytest.importorskip("resource")
         command = [*prefix, sys.executable, "-P", "-m", "rntk_verify", *map(str, arguments)]
         environment = os.environ | (env or {})
         return subprocess.run(
@@ -47,7 +61,7 @@ def cli(tmp_path):
             env=environment,
             capture_output=True,
             text=True,
-            preexec_fn=restrict,
+            preexec_fn=restrict if limits else None,
         )
 
     return run

@@ -114,6 +114,7 @@ last = rv.claim("last")(lambda: rv.at_most("x", 0, 1))
 """
 
 
+@pytest.mark.skipif(os.name != "posix", reason="it needs POSIX signals")
 def test_claims_that_take_their_process_down_are_errors_and_the_others_run_once(cli, tmp_path):
     (tmp_path / "deadly.py").write_text(DEADLY)
     run, out = cli("check", "deadly.py"), tmp_path / "rntk-verify-out"
@@ -222,6 +223,7 @@ def test_two_runs_at_once_in_one_folder_agree(cli, tmp_path):
     assert len(verdicts(tmp_path / "rntk-verify-out")) == 2 and not list(tmp_path.rglob(".*"))
 
 
+@pytest.mark.skipif(os.name != "posix", reason="it needs POSIX permissions")
 def test_read_only_install_and_home(cli, tmp_path, tmp_path_factory, request):
     locked, root = tmp_path_factory.mktemp("locked"), request.config.rootpath
     for source, target in (

@@ -1,35 +1,40 @@
-"""Every claim gets its expected verdict on another device, with reduced float32 precision on and
-off.
-"""
+"""Every claim runs on a GPU. The simulated one is slow, so there each runs one small case."""
 
-import os
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 import rntk_verify as rv
-from rntk_verify.checking.catalogue import papers
+from examples.my_mlp import mlp
+from rntk_verify.checking.catalogue import laws, papers
 
-from .test_device_parity import DEVICE
-from .test_device_parity import pytestmark as parity_marks
-
-# On the CPU this repeats `pytest properties`, so it runs only when benchmarks.on_device asks for a
-# part of it.
-PART, PARTS = map(int, os.environ.get("PARITY_PART", "0/1").split("/"))
-asked = DEVICE.type != "cpu" or "PARITY_PART" in os.environ
-pytestmark = [
-    *parity_marks,
-    pytest.mark.skipif(not asked, reason="the CPU's verdicts are those of properties/"),
-]
-CLAIMS = {claim.id: claim for claim in papers()}
-STREAMS = list(dict.fromkeys(claim.stream for claim in CLAIMS.values()))
+REAL = torch.cuda.is_available()
+SMALL = {"replicates": 6, "generations": 128, "runs": 96, "max_count": 256, "steps": 3, "ascent": 2}
+FEW_STEPS = {"count": 2, "label_norm": 0.05, "max_width": 256}
 
 
-@pytest.mark.parametrize(
-    "id", [id for id, claim in CLAIMS.items() if claim.stream in STREAMS[PART::PARTS]]
-)
-def test_verdict(id):
+@pytest.mark.cuda
+@pytest.mark.skipif(not REAL, reason="no CUDA device")
+@pytest.mark.parametrize("claim", papers(), ids=lambda claim: claim.id)
+def test_verdict(claim, matmul_precision):
     # A seed for each precision, or claims that share cached runs would not run again.
     seed = int(torch.get_float32_matmul_precision() != "highest")
-    result = rv.check_claim(CLAIMS[id], device=str(DEVICE), seed=seed)
+    result = rv.check_claim(claim, device="cuda", seed=seed)
     assert result.verdict == result.expected, result.reason
+
+
+def numpy_laplace(u):
+    return np.exp(-np.sqrt(2 - 2 * np.asarray(u)))
+
+
+@pytest.mark.parametrize("claim", papers() + laws(), ids=lambda c: f"{c.accepts or 'paper'}-{c.id}")
+def test_a_small_case_runs_and_is_not_refuted(claim, device):
+    settings = {name: value for name, value in SMALL.items() if name in claim.inputs}
+    own = {"kernel": {"kernel": numpy_laplace}, "model": {"model": mlp}}.get(claim.accepts, {})
+    if claim.stream == "training" or claim.id == "residual-decay":
+        settings |= FEW_STEPS
+    small = replace(claim, examples=1, first={})
+    result = rv.check_claim(small, device="cuda", settings=settings, **own)
+    assert result.verdict in (result.expected, "inconclusive") and result.findings, result.reason

@@ -1,31 +1,22 @@
-"""Every feature on another device agrees with the CPU.
-
-PARITY_DEVICE=cpu tries the tests themselves.
-"""
+"""Every feature on a GPU agrees with the CPU. Without a GPU, these run on the simulated one."""
 
 import math
-import os
 import shutil
 
+import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import rntk_verify as rv
 from rntk_verify.kernels import gram, gram_device
-from rntk_verify.odetoode import orthogonal
+from rntk_verify.odetoode.manifolds import Stiefel
 
 from .kernels.test_residual_ntk import ACCURACY, by_angles, clusters, dtypes
 from .odetoode.test_orthogonal import problem
+from .oracles import randn
 
-DEVICE = torch.device(os.environ.get("PARITY_DEVICE", "cuda"))
-pytestmark = [
-    pytest.mark.cuda,
-    pytest.mark.skipif(
-        DEVICE.type == "cuda" and not torch.cuda.is_available(), reason="no CUDA device"
-    ),
-    pytest.mark.usefixtures("matmul_precision"),
-]
+DEVICE = torch.device("cuda", 0)
+on_device = pytest.mark.usefixtures("device", "matmul_precision")
 
 
 def assert_parity(function, *inputs, dtype, atol):
@@ -38,6 +29,7 @@ def assert_parity(function, *inputs, dtype, atol):
 @dtypes
 @pytest.mark.parametrize("dim", [3, 200])
 @pytest.mark.parametrize("architecture", [(5, 0.5), (128, 1.0), (5, 1e-4)], ids=str)
+@on_device
 def test_gram(architecture, dim, dtype):
     kernel, x = (
         rv.ResidualNTK(*architecture),
@@ -53,6 +45,7 @@ def test_gram(architecture, dim, dtype):
 
 
 @dtypes
+@on_device
 def test_gram_gradient_and_profile(dtype):
     kernel, x = rv.ResidualNTK(), rv.sample_sphere(50, 4)
     assert_parity(torch.func.grad(lambda x: kernel(x).mean()), x, dtype=dtype, atol=ACCURACY[dtype])
@@ -60,13 +53,15 @@ def test_gram_gradient_and_profile(dtype):
 
 
 @dtypes
+@on_device
 def test_networks(dtype):
     x, net = rv.sample_sphere(9, 4), rv.ResidualNetwork(4, 64, mirrored=False)
-    for function in (net, net.tangent_kernel, rv.ODEtoODE(4, 16, 2)):
+    for function in (net, net.tangent_kernel, rv.ODEtoODE(4, 16, 2), rv.NeuralODE(4, 16, 2)):
         assert_parity(function, x, dtype=dtype, atol=10 * ACCURACY[dtype])
 
 
 @dtypes
+@on_device
 def test_kernel_draw(dtype):
     kernel, x = rv.ResidualNTK(), rv.sample_sphere(6, 3).to(DEVICE, dtype)
     assert (rv.sample_tangent_kernel(kernel, x, 2**18) - kernel(x)).abs().max() < 12 / 2**9
@@ -74,6 +69,7 @@ def test_kernel_draw(dtype):
 
 
 @dtypes
+@on_device
 def test_path(dtype):
     assert_parity(
         rv.isospectral_path, *problem(5, size=16, scale=0.2), dtype=dtype, atol=ACCURACY[dtype]
@@ -84,6 +80,7 @@ def test_path(dtype):
 @pytest.mark.parametrize(
     ("solver", "t"), [("eigh", 1e4), ("cholesky", math.inf), ("lanczos", 100), ("matrix-free", 100)]
 )
+@on_device
 def test_kernel_flow(solver, t, dtype):
     def predict(x):
         return rv.KernelFlow(rv.ResidualNTK(), x[:300], x[:300, :2], solver=solver).predict(
@@ -94,6 +91,7 @@ def test_kernel_flow(solver, t, dtype):
 
 
 @dtypes
+@on_device
 def test_network_flow(dtype):
     def predict(x):
         return rv.NetworkFlow(rv.ResidualNetwork(3, 128, 2), x[:6], 0.1 * x[:6, 0]).predict(
@@ -105,6 +103,7 @@ def test_network_flow(dtype):
     )  # The steps may differ.
 
 
+@on_device
 def test_risk():
     def risks(x):
         target = rv.rkhs_target(rv.ResidualNTK(), 3)
@@ -117,6 +116,7 @@ def test_risk():
 
 @dtypes
 @pytest.mark.parametrize("generator", ["isospectral", "gated"])
+@on_device
 def test_evolution(generator, dtype):
     policy = rv.ODEtoODE(2, 4, 1, 4, generator=generator)
     space, objective = policy.space(), rv.policy_objective(policy, rv.Pendulum(10))
@@ -136,41 +136,87 @@ def test_evolution(generator, dtype):
     ids=str,
 )
 def test_fused_gram(dim, architecture, dtype, monkeypatch):
+    """The compiler cannot see through the simulation, so without a GPU it compiles for the CPU."""
+    place = DEVICE if torch.cuda.is_available() else "cpu"
     monkeypatch.setattr(gram_device, "COMPILE_FROM", 0)
     monkeypatch.setattr(gram, "fill_on_cpu", gram_device.fill_on_device)
     kernel, x = rv.ResidualNTK(*architecture), rv.sample_sphere(300, dim).to(dtype)
     for y in (rv.sample_sphere(200, dim, seed=1).to(dtype), -x[:200]):
         assert (
-            kernel(x.to(DEVICE), y.to(DEVICE)).cpu() - by_angles(kernel, x, y)
+            kernel(x.to(place), y.to(place)).cpu() - by_angles(kernel, x, y)
         ).abs().max() <= ACCURACY[dtype]
 
 
-class CountWaits(TorchDispatchMode):
-    """Counts the operations that make the host wait for the device."""
+@on_device
+@dtypes
+def test_modules(dtype):
+    def on_its_device(use):
+        def run(x):
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(0)
+                layers = torch.nn.Linear(3, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1)
+            return use(torch.nn.Sequential(*layers).to(x), x)
 
-    waits = 0
+        return run
 
-    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
-        copied = (
-            "_to_copy" in str(operation)
-            and (keywords or {}).get("device", arguments[0].device) != arguments[0].device
+    def trained(model, x):
+        return rv.NetworkFlow(model, x[:3], 0.1 * x[:3, 0]).predict(x, 3)
+
+    x = rv.separated_points(6, 3)
+    assert_parity(on_its_device(rv.tangent_kernel), x, dtype=dtype, atol=10 * ACCURACY[dtype])
+    assert_parity(on_its_device(trained), x, dtype=dtype, atol=1e-3)
+
+
+@on_device
+@pytest.mark.parametrize("weights_there", [False, True])
+def test_convolutional_network_is_exact_and_follows_its_input(weights_there):
+    def step(net, images):
+        (logits := net(images)).square().sum().backward()
+        found = logits.detach(), net.stem.weight.grad, net.stem.norm.running_var
+        return [part.cpu().double() for part in found]
+
+    images, setting = randn(4, 3, 8, 8), torch.backends.cudnn.conv.fp32_precision
+    expected = step(rv.ConvResidualNetwork(filters=4).double(), images)
+    net = rv.ConvResidualNetwork(filters=4).to(DEVICE if weights_there else "cpu")
+    torch.testing.assert_close(step(net, images.float().to(DEVICE)), expected, rtol=1e-4, atol=2e-5)
+    assert torch.backends.cudnn.conv.fp32_precision == setting
+
+
+@on_device
+def test_functions_written_for_numpy():
+    kernel = rv.DotProductKernel(lambda u: np.exp(np.asarray(u)))
+
+    def flow(x):
+        by_rows = rv.KernelFlow(lambda a, b: np.exp(np.asarray(a) @ np.asarray(b).T), x, x[:, 0])
+        return by_rows.predict(x, 5)
+
+    for function in kernel, flow:
+        assert_parity(function, rv.sample_sphere(9, 3), dtype=torch.float64, atol=1e-12)
+
+
+@on_device
+def test_a_batch_too_large_for_one_decomposition():
+    assert_parity(Stiefel().clip, randn(3, 33_000, 2, 2), dtype=torch.float64, atol=1e-12)
+
+
+@on_device
+def test_points_labels_and_stopping():
+    def use(x):
+        y = rv.add_noise(rv.corrupt_labels(rv.octant_labels(x), 0.3), 0.1)
+        flow = rv.KernelFlow(rv.ResidualNTK(), x[:30], y[:30])
+        stop = rv.stop_on_held_out(flow, x[30:], y[30:])
+        risks = stop.loss + rv.worst_case_risk(flow, stop.time, 0.5)
+        return risks + rv.angles_between(x, rv.project_to_sphere(x + 1))
+
+    assert_parity(use, rv.sample_sphere(40, 3), dtype=torch.float64, atol=1e-8)
+
+
+@on_device
+def test_training_and_evaluating_a_policy():
+    def returns(like):
+        policy, task = rv.ODEtoODE(2, 4, 1, 3).to(like), rv.Pendulum(5)
+        return torch.cat(
+            [rv.train_policy(policy, task, 2, population=4), rv.evaluate_policy(policy, task, 2)]
         )
-        self.waits += copied or any(
-            name in str(operation) for name in ("_local_scalar_dense", "nonzero")
-        )
-        return operation(*arguments, **keywords or {})
 
-
-@pytest.mark.parametrize("generator", ["isospectral", "gated"])
-def test_waits_do_not_grow_with_the_steps(generator, monkeypatch):
-    monkeypatch.setattr(orthogonal, "WAITS_ARE_FREE", ())
-
-    def waits(steps):
-        policy = rv.ODEtoODE(1, 4, 1, steps, generator=generator).to(DEVICE)
-        with CountWaits() as counter:
-            rv.evaluate_policy(
-                policy, rv.LinearSystem([1], [[0.5, 0.5]], [0, 1], steps), episodes=2
-            )
-        return counter.waits
-
-    assert 0 < waits(40) <= waits(10) + 2
+    assert_parity(returns, torch.zeros(1), dtype=torch.float64, atol=1e-10)

@@ -1,3 +1,4 @@
+import json
 import math
 import subprocess
 import sys
@@ -5,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.gate import Comparison, Measurement
+from benchmarks import measure
+from benchmarks.gate import Comparison
+from benchmarks.results_store import Measurement, file_away, read_results
 
 
 def outcome(method, *rounds, head_version="1"):
@@ -52,3 +55,45 @@ def test_bad_usage_exits_with_2(arguments):
     assert (
         subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True).returncode == 2
     )
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "expected"),
+    [(0, 1, "REGRESSION"), (10**9, 10**9 + 1, "REGRESSION"), (0, 0, "ok"), (7, 7, "ok")],
+)
+def test_a_simulated_count_may_not_rise_at_all(base, head, expected):
+    rounds = [(Measurement(base, "1"), Measurement(head, "1"))]
+    comparison = Comparison("counts.SimulatedCuda.track_waits('Gram')", rounds)
+    assert comparison.outcome == expected and "(simulated)" in comparison.markdown()
+
+
+def test_a_partial_run_keeps_the_other_cases(tmp_path):
+    def store(row, pattern, torch):
+        content = {"commit_hash": "a" * 40, "env_name": "x", "params": {}, "results": {"b": row}}
+        content["result_columns"] = ["result", "params", "version", "started_at", "samples"]
+        (tmp_path / "run.json").write_text(json.dumps(content))
+        file_away(tmp_path / "run.json", tmp_path / "machine", pattern, {"torch": torch})
+        return {name: found.value for name, found in read_results(tmp_path, ".").items()}
+
+    store([[1, 2], [["p", "q"]], "1", 0, [[1, 9], [2, 9]]], ".", "2.13")
+    later = store([[5, math.nan, math.nan], [["r", "q", "p"]], "1", 0], r"\(r", "2.14")
+    assert later == {"b(r)": 5, "b(q)": 2, "b(p)": 1}
+    (file,) = (tmp_path / "machine").iterdir()
+    assert json.loads(file.read_text())["environments"] == [{"torch": "2.13"}, {"torch": "2.14"}]
+
+
+def test_the_machine_is_the_same_whatever_its_memory():
+    assert "ram" not in measure.machine("cpu")
+
+
+def test_suites_that_do_not_load_are_no_empty_selection(tmp_path):
+    if not (measure.ROOT / ".git").exists():
+        pytest.skip("asv needs a repository")
+    (suites := tmp_path / "benchmarks" / "suites").mkdir(parents=True)
+    (suites / "__init__.py").touch()
+    (suites / "one.py").write_text("def track_one():\n    return 1")
+    arguments = tmp_path, measure.commit_hash("HEAD"), "cpu", "other", None, tmp_path
+    assert measure.run_asv(*arguments) == {}
+    (suites / "two.py").write_text("import no_such_module")
+    with pytest.raises(measure.SuitesBroken):
+        measure.run_asv(*arguments)

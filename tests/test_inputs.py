@@ -118,6 +118,7 @@ def test_wrong_shapes_are_named(name, x):
 ABSURD = """
 import resource, torch
 import rntk_verify as rv
+from tests.peak_memory import peak_bytes
 from tests.test_inputs import AXES, FLOW, KERNEL, NET, TAKE_POINTS, TARGET
 
 many = AXES.repeat(100_000, 1)
@@ -145,7 +146,7 @@ calls |= {source: lambda source=source: eval(source) for source in (
 import psutil
 cap = psutil.Process().memory_info().vms + 2 * 10**9
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak_bytes()
 for name, call in calls.items():
     try:
         call()
@@ -153,11 +154,12 @@ for name, call in calls.items():
     except Exception as error:
         if not (isinstance(error, MemoryError) and "GB are free" in str(error)):
             print(name, repr(error)[:200])
-if (growth := resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) > 400_000:
-    print("the refusals took", growth, "kB")
+if (growth := peak_bytes() - before) > 4 * 10**8:
+    print("the refusals took", growth, "bytes")
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits the address space")
 def test_absurd_sizes_are_refused_before_memory_is_taken(request):
     run = subprocess.run(
         [sys.executable, "-c", ABSURD], cwd=request.config.rootpath, capture_output=True, text=True

@@ -1,5 +1,6 @@
 """What is loaded at run time. `lint-imports` holds what the source imports."""
 
+import ast
 import pkgutil
 import subprocess
 import sys
@@ -41,3 +42,15 @@ def test_every_folder_and_module_has_its_place_in_the_order(request):
         for module in pkgutil.iter_modules([root / package.replace(".", "/")])
     }
     assert found - {"rntk_verify.verify"} == placed
+
+
+def test_the_tests_load_without_the_modules_that_windows_lacks(request):
+    sources = [
+        *request.config.rootpath.glob("tests/**/*.py"),
+        *request.config.rootpath.glob("benchmarks/**/*.py"),
+    ]
+    top_level = (node for file in sources for node in ast.parse(file.read_bytes()).body)
+    imported = {
+        alias.name for node in top_level if isinstance(node, ast.Import) for alias in node.names
+    }
+    assert "pytest" in imported and not imported & {"resource", "fcntl", "pwd", "termios"}

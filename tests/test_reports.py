@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -77,6 +78,7 @@ def test_formulas_become_mathml():
     assert "<msub><mi>μ</mi><mi>k</mi></msub><mo>≤</mo>" in statement_html("So $μ_k ≤ 1$.")
 
 
+@pytest.mark.skipif(os.name != "posix", reason="it needs POSIX signals")
 def test_ctrl_c_leaves_a_valid_partial_report(tmp_path):
     (tmp_path / "mine.py").write_text(ENDLESS)
     command = [sys.executable, "-P", "-m", "rntk_verify", "check", "mine.py", "--out", "."]

@@ -46,10 +46,8 @@ def main(
         raise typer.BadParameter(
             "--only must name a group, and neural-tangents runs on the CPU alone"
         )
-    print(
-        "| work | peer | ours, ms | peer, ms | ratio | target | largest difference "
-        "|\n|---|---|--:|--:|--:|--:|--:|"
-    )
+    print("| work | peer | ours, ms | peer, ms | ratio | target | largest difference |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     rows = []
     for group in groups:
         # A process for each, since what ran before changes how fast the allocator is, for some
@@ -60,9 +58,9 @@ def main(
             ).result()
         rows += found
         print(*map(markdown, found), sep="\n", end="\n" * bool(found), flush=True)
-    if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(json.dumps([asdict(row) for row in rows], indent=1) + "\n")
+        if out:  # after each group, so that a run that is cut off keeps its rows
+            out.parent.mkdir(parents=True, exist_ok=True)
+            out.write_text(json.dumps([asdict(row) for row in rows], indent=1) + "\n")
     raise typer.Exit(0 if all(row.difference <= row.tolerance for row in rows) else 1)
 
 

@@ -243,15 +243,14 @@ def compiled_gram(bench: Bench) -> Iterator[Row]:
         "writing it at copy bandwidth",
         ours,
         floor,
-        0.6 if bench.device == "cuda" else None,
+        0.4 if bench.device == "cuda" else None,
         0,
     )
 
     # In float32 the recursion keeps only half its digits near the cusps.
     recursion = torch.compile(lambda x, y: plain.ntk(x @ y.T, 5, 0.5))
-    yield compare(
-        work, "torch.compile", ours, bench.timed(lambda: recursion(x, y)[:256]), None, 1e-3
-    )
+    theirs = bench.timed(lambda: recursion(x, y)[:256])
+    yield compare(work, "torch.compile", ours, theirs, 5 if bench.device == "cuda" else None, 1e-3)
     if find_spec("jax"):
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         import jax

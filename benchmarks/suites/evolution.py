@@ -10,6 +10,7 @@ class Generation(Feature):
     The oracle evaluates the first members one by one.
     """
 
+    version = "2"
     params = grid(
         "members=8 h=4 N=4 K=10", "members=256 h=16 N=25 K=10 gated", "members=256 h=16 N=25 K=100"
     )
@@ -30,6 +31,5 @@ class Generation(Feature):
 
         return Work(
             lambda: returns(rv.policy_objective(policy, task)),
-            # A falling pendulum magnifies rounding about a thousandfold.
-            lambda found: distance(found[:4], returns(first_members)[:4]) / 1e4,
+            lambda found: distance(found[:4], returns(first_members)[:4]),
         )

@@ -66,6 +66,8 @@ class Feature(ABC):
 
     def setup(self, case: str, dtype: str, device: str) -> None:
         require_device(device)
+        if "GPU" in case and device != "cuda":
+            raise NotImplementedError("this size is for GPUs")
         self.device = device
         self.work = _prepared(self.prepare, case, dtype, device)
         self._wait()
@@ -99,8 +101,9 @@ class Feature(ABC):
         if self.device != "cuda":
             return float("nan")
         torch.cuda.reset_peak_memory_stats()
+        inputs = torch.cuda.memory_allocated()
         self.work.run()
-        return torch.cuda.max_memory_allocated()
+        return torch.cuda.max_memory_allocated() - inputs
 
     track_gpu_memory.unit = "bytes"
 

@@ -55,18 +55,21 @@ class KernelFlow(Feature):
 
 
 class NetworkFlow(Feature):
-    """To t = 100. The oracle is descent with 400 steps, which is itself good to about 0.003."""
+    """To t = 100. The oracle is descent with 400 and 800 steps, extrapolated to a step of 0."""
 
+    version = "2"
     params = grid("n=8 m=64", "n=16 m=256 gated", "n=16 m=512")
 
     @staticmethod
     def prepare(case, place):
         size = sizes(case)
         net, x, y, x_new = map(place, network_training(size["n"], size["m"])[:4])
-        return Work(
-            lambda: rv.NetworkFlow(net, x, y).predict(x_new, 100),
-            lambda values: max(distance(values, plain.descent(net, x, y, 100, 400)(x_new)), 0.01),
-        )
+
+        def error(values):
+            coarse, fine = (plain.descent(net, x, y, 100, steps)(x_new) for steps in (400, 800))
+            return distance(values, 2 * fine - coarse)
+
+        return Work(lambda: rv.NetworkFlow(net, x, y).predict(x_new, 100), error)
 
 
 class ModuleFlow(Feature):
@@ -75,6 +78,7 @@ class ModuleFlow(Feature):
     The oracle is the factorised flow of the network in it.
     """
 
+    version = "2"
     params = grid("n=8 m=64", "n=16 m=256")
 
     @staticmethod
@@ -83,9 +87,7 @@ class ModuleFlow(Feature):
         net, x, y, x_new = map(place, network_training(size["n"], size["m"])[:4])
         return Work(
             lambda: rv.NetworkFlow(torch.nn.Sequential(net), x, y).predict(x_new, 100),
-            lambda values: max(
-                distance(values, rv.NetworkFlow(net, x, y).predict(x_new, 100).double()), 0.01
-            ),
+            lambda values: distance(values, rv.NetworkFlow(net, x, y).predict(x_new, 100).double()),
         )
 
 

@@ -15,6 +15,10 @@ class Gram(Feature):
         "n=4096 d=784 L=5",
         "n=4096 d=784 L=5 symmetric",
         "n=4096 d=3 L=5 clustered",
+        # Large enough for the compiled path.
+        "n=16384 d=3 L=5 GPU gated",
+        "n=32768 d=3 L=5 GPU",
+        "n=16384 d=784 L=5 GPU",
     )
 
     @staticmethod

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rntk_verify.inputs import as_tensor, require_finite
+from rntk_verify.inputs import require_finite, values_of
 from rntk_verify.numerics.spectral import Noise
 
 _BLOCK_BYTES = 2**25
@@ -24,7 +24,7 @@ class KernelMatrix:
         self.exact_rows = getattr(kernel, "exact_rows", None)
         self.x = self.prepare(x, "x")
         self.side = max(1, int((min(_BLOCK_BYTES, memory / 8) / 8) ** 0.5))
-        probe = as_tensor(kernel(self.x[:1], self.x[:1]), "the kernel's values")
+        probe = values_of(kernel, "the kernel's values", self.x[:1], self.x[:1])
         self.noise = Noise.of(len(x), probe.dtype, getattr(kernel, "error", 0.0))
 
     def prepare(self, rows: Tensor, name: str) -> Tensor:
@@ -34,11 +34,7 @@ class KernelMatrix:
     def block(self, rows: Tensor, columns: Tensor) -> Tensor:
         if self.exact_rows:
             return self.kernel(rows, None if columns is rows else columns)
-        values = (
-            as_tensor(self.kernel(rows, columns), "the kernel's values")
-            .detach()
-            .to(rows.device, torch.float64)
-        )
+        values = values_of(self.kernel, "the kernel's values", rows, columns).detach().double()
         if values.shape != (len(rows), len(columns)):
             raise ValueError(
                 f"the kernel must return shape {(len(rows), len(columns))}, "

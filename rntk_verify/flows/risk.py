@@ -11,10 +11,10 @@ from rntk_verify.data.targets import RKHSTarget
 from rntk_verify.flows.kernel_flow import KernelFlow
 from rntk_verify.inputs import (
     Array,
-    as_tensor,
     require_integer,
     require_placement,
     require_positive,
+    values_of,
 )
 from rntk_verify.kernels.base import Kernel
 from rntk_verify.kernels.harmonics import harmonics, l2_gram
@@ -138,7 +138,7 @@ def sampled_risk(
         placed = points.to(device, dtype)
         with torch.no_grad():
             guess, truth = (
-                as_tensor(f(placed), "a prediction").double() for f in (predictor, target)
+                values_of(f, "a prediction", placed).double() for f in (predictor, target)
             )
         if truth.shape[:1] != points.shape[:1] or guess.shape[-truth.ndim :] != truth.shape:
             raise ValueError(

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from rntk_verify.inputs import Array, as_rows, as_tensor, require_positive
+from rntk_verify.inputs import Array, as_rows, as_tensor, require_positive, values_of
 from rntk_verify.numerics.sphere import angles_between
 
 
@@ -47,7 +47,7 @@ class AngleKernel:
         return theta.new_full(theta.shape, self.error)
 
     def at_angle(self, theta: Array) -> Tensor:
-        return self.function(as_tensor(theta, "theta").double())
+        return values_of(self.function, "the kernel's values", as_tensor(theta, "theta").double())
 
     def __call__(self, x: Array, y: Array | None = None) -> Tensor:
         return self.at_angle(angles_between(x := as_rows(x, "x"), x if y is None else y)).to(

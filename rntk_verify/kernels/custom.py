@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from rntk_verify.inputs import Array, as_rows, as_tensor, promote
+from rntk_verify.inputs import Array, as_rows, as_tensor, promote, values_of
 from rntk_verify.memory import require_memory
 from rntk_verify.numerics.sphere import directions, require_unit_rows
 
@@ -33,9 +33,7 @@ class DotProductKernel:
 
     def profile(self, u: Array) -> Tensor:
         u = as_tensor(u, "u")
-        values = as_tensor(self.function(u.double().clamp(-1, 1)), "the kernel's values").to(
-            u.device
-        )
+        values = values_of(self.function, "the kernel's values", u.double().clamp(-1, 1))
         if values.shape != u.shape or not values.isfinite().all():
             raise ValueError(
                 f"the kernel must return finite values in the shape of u, {tuple(u.shape)}, "

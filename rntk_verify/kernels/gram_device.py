@@ -23,12 +23,7 @@ _STRIP = 2**28  # entries in one fused launch, which keeps its indices within 32
 def fill_on_device(
     out: Tensor, x: Tensor, y: Tensor, profile: Profile, deviation: float, symmetric: bool
 ) -> None:
-    # Triton builds its launcher with a C compiler.
-    fuse = (
-        out.numel() >= COMPILE_FROM
-        and (out.is_cpu or bool(find_spec("triton")))
-        and bool(shutil.which("cc"))
-    )
+    fuse = out.numel() >= COMPILE_FROM and can_fuse(out.device)
     if x.shape[1] <= FEW_DIMS:
         dtype = (
             out.dtype
@@ -83,13 +78,18 @@ def _from_products(
     return ((u < trusted[0]) | (u > trusted[1])).any()
 
 
+def can_fuse(device: torch.device) -> bool:
+    """Triton builds its launcher with a C compiler."""
+    return (device.type == "cpu" or bool(find_spec("triton"))) and bool(shutil.which("cc"))
+
+
 def _run(function: Callable[..., Any], fuse: bool, *arguments: Tensor) -> Any:
     if not fuse:
         return function(*arguments)
     with torch.compiler.config.patch(recompile_limit=256):  # type: ignore[attr-defined]
-        return _compiled(function)(*arguments)
+        return compiled(function)(*arguments)
 
 
 @cache
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compile(function, fullgraph=True)

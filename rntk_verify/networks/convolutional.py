@@ -8,6 +8,8 @@ from torch.nn import functional
 
 from rntk_verify.inputs import Array, as_tensor, require_integer
 from rntk_verify.memory import require_memory
+from rntk_verify.numerics.convolution import exact_conv2d
+from rntk_verify.precision import working_dtype
 from rntk_verify.seeds import standard_normal, torch_stream
 
 
@@ -21,7 +23,7 @@ class _Convolution(nn.Module):
         self.stride, self.norm = stride, nn.BatchNorm2d(outputs)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.norm(functional.conv2d(images, self.weight, stride=self.stride, padding=1))
+        return self.norm(exact_conv2d(images, self.weight, self.stride, padding=1))
 
 
 class _Block(nn.Module):
@@ -73,9 +75,23 @@ class ConvResidualNetwork(nn.Module):
             raise ValueError(
                 f"images must have shape (n, 3, height, width), got {tuple(given.shape)}"
             )
+        if given.device != self.weight.device:
+            return self._elsewhere(given)
         size = 8 * given.numel() * len(self.stem.weight) * self.weight.element_size()
         require_memory(size, given.device, f"a pass over {len(given)} images")
         features = self.blocks(
             self.stem(given.to(self.weight.dtype, memory_format=torch.channels_last)).relu_()
         )
-        return functional.linear(features.mean(dim=(2, 3)), self.weight, self.bias).to(given.dtype)
+        pooled = features.mean(dim=(2, 3))
+        pooled = pooled.to(working_dtype(pooled))
+        logits = functional.linear(pooled, self.weight.to(pooled), self.bias.to(pooled))
+        return logits.to(given.dtype)
+
+    def _elsewhere(self, images: Tensor) -> Tensor:
+        """With copies of the weights on the images' device. Gradients and statistics come back."""
+        named = [*self.named_parameters(), *self.named_buffers()]
+        copies = {name: tensor.to(images.device) for name, tensor in named}
+        logits = torch.func.functional_call(self, copies, images)
+        for name, statistic in self.named_buffers() if self.training else ():
+            statistic.copy_(copies[name])
+        return logits

@@ -15,6 +15,7 @@ from rntk_verify.networks.modules import (
     require_function_of_one_row,
     trained_weights,
 )
+from rntk_verify.precision import full_precision
 
 
 def tangent_kernel(
@@ -41,7 +42,7 @@ def tangent_kernel(
     require_memory(size, weights[0].device, f"a {len(x)}×{len(other)} tangent kernel")
 
     gram = _summed_like(weights[0]).new_zeros(len(x), len(other))
-    with evaluating(model):
+    with evaluating(model), full_precision(gram.device):
         x, other = model_inputs(model, x), model_inputs(model, other)
         require_function_of_one_row(model, torch.cat([x, other]))
         for top in range(0, len(x), chunk):

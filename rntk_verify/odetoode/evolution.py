@@ -16,7 +16,7 @@ from rntk_verify.memory import require_memory
 from rntk_verify.odetoode.environments import Environment
 from rntk_verify.odetoode.manifolds import Manifold, ParameterSpace
 from rntk_verify.odetoode.policy import Policy
-from rntk_verify.precision import working_dtype
+from rntk_verify.precision import full_precision, working_dtype
 from rntk_verify.seeds import new_seed, standard_normal, stream, torch_stream
 
 MAX_MEMBERS = 10**6
@@ -106,7 +106,8 @@ def ascend(
             if normalize:
                 spread = returns.std(dim=-1, keepdim=True)
                 estimate = torch.where(spread > 0, estimate * sigma / spread, 0)
-            theta = space.retract(theta + step * tau**-decay * space.tangent(theta, estimate))
+            with full_precision(theta.device):
+                theta = space.retract(theta + step * tau**-decay * space.tangent(theta, estimate))
             yield Generation(tau, theta, returns)
 
     return generations(_checked(theta, sigma, population, antithetic))

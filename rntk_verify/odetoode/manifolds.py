@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rntk_verify.numerics.matrices import orthonormal, symmetric_part
+from rntk_verify.numerics.matrices import batched_eigh, orthonormal, symmetric_part
 
 
 def _clip_length(values: Tensor, radius: float, dim: int | tuple[int, int]) -> Tensor:
@@ -62,7 +62,7 @@ class Symmetric(Manifold):
         )  # The Frobenius norm spares most decompositions.
         if not outside.any():
             return point
-        values, vectors = torch.linalg.eigh(point[outside])
+        values, vectors = batched_eigh(point[outside])
         point = point.clone()
         point[outside] = symmetric_part(
             vectors * values.clamp(-self.radius, self.radius).unsqueeze(-2) @ vectors.mT
@@ -82,7 +82,7 @@ class Stiefel(Manifold):
         if point.shape[-2] < point.shape[-1]:
             return self.clip(point.mT).mT
         # Twice as fast as an SVD, and as exact: only singular values above 1 are used.
-        squares, vectors = torch.linalg.eigh(point.mT @ point)
+        squares, vectors = batched_eigh(point.mT @ point)
         return point @ (vectors * squares.clamp(min=1).rsqrt().unsqueeze(-2) @ vectors.mT)
 
     def tangent(self, point: Tensor, vector: Tensor) -> Tensor:

@@ -2,8 +2,6 @@ import csv
 import errno
 import json
 import os
-import resource
-import signal
 import subprocess
 import sys
 import time
@@ -115,7 +113,7 @@ def test_dask_survives_a_killed_worker(uninterrupted, tmp_path):
         ]
         sweep = start(*COMMAND, "--out", tmp_path, "--scheduler", address)
         wait_for(lambda: finished(tmp_path) >= 3)
-        workers[0].send_signal(signal.SIGKILL)
+        workers[0].kill()
         assert finished(tmp_path) < 12 and sweep.wait(timeout=120) == 0
     assert (tmp_path / "data.csv").read_bytes() == uninterrupted
 
@@ -175,7 +173,7 @@ def test_a_full_disk_keeps_the_finished_cells(tmp_path, monkeypatch):
 
 
 def test_a_refused_write_is_one_line_on_the_command_line(cli):
-    run = cli("experiment", "spectrum", limits={resource.RLIMIT_FSIZE: 1000})
+    run = cli("experiment", "spectrum", limits={"RLIMIT_FSIZE": 1000})
     assert (
         run.returncode == 1
         and "cannot store a cell" in run.stderr

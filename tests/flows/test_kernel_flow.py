@@ -173,17 +173,19 @@ def test_bad_input_names_its_cause(call, error, message):
         call(*problem(200)[:2])
 
 
-def test_streaming_stays_within_its_budget():
+def test_streaming_stays_within_its_budget(request):
     script = """
-import resource, rntk_verify as rv
+import rntk_verify as rv
+from tests.peak_memory import peak_bytes
 kernel, x = rv.ResidualNTK(), rv.sample_sphere(8000, 3)
 rv.KernelFlow(kernel, x[:900], x[:900, 0], solver="matrix-free").predict(x[:9], 1)
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak_bytes()
 rv.KernelFlow(kernel, x, x[:, 0], memory=1e8).predict(x, 200)
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024)
+print((peak_bytes() - before))
 """
     assert (
-        float(subprocess.check_output([sys.executable, "-c", script])) < 1e8
+        float(subprocess.check_output([sys.executable, "-c", script], cwd=request.config.rootpath))
+        < 1e8
     )  # K itself takes 5e8
 
 

@@ -250,14 +250,18 @@ def test_bad_input_names_its_cause(call, error, message):
         call()
 
 
-def test_a_gram_matrix_takes_little_more_memory_than_itself():
+def test_a_gram_matrix_takes_little_more_memory_than_itself(request):
     script = """
-import resource, rntk_verify as rv
+import rntk_verify as rv
+from tests.peak_memory import peak_bytes
 kernel, x = rv.ResidualNTK(), rv.sample_sphere(8192, 3)
 x[:2000] = rv.project_to_sphere(x[0] + 1e-7 * x[:2000])
 kernel(x[:600])
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak_bytes()
 kernel(x)
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / (8 * 8192**2))
+print((peak_bytes() - before) / (8 * 8192**2))
 """
-    assert float(subprocess.check_output([sys.executable, "-c", script])) < 1.25
+    assert (
+        float(subprocess.check_output([sys.executable, "-c", script], cwd=request.config.rootpath))
+        < 1.25
+    )

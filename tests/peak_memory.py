@@ -1,0 +1,14 @@
+"""For scripts that tests run in a process of their own."""
+
+import sys
+
+import psutil
+
+
+def peak_bytes():
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
