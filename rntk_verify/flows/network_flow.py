@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,10 +15,17 @@ from rntk_verify.memory import allocate, require_memory
 from rntk_verify.networks.linearisation import Dense, Linearisation
 from rntk_verify.networks.modules import as_examples
 from rntk_verify.numerics.spectral import Eigensystem, Noise, as_times
+from rntk_verify.numerics.transfers import download, upload
 from rntk_verify.precision import working_dtype
 
 MAX_STEPS = 20_000
+_HOST_SOLVES = 512  # rows of the kernel
 Network = TypeVar("Network", bound=nn.Module)
+
+
+class LinearProblem(NamedTuple):
+    kernel: Tensor
+    residual: Tensor  # as a vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +51,17 @@ class FlowState(Generic[Network]):
         return self.linearisation.kernel().double()
 
     @cached_property
+    def linear(self) -> LinearProblem:
+        """Where it is small, the host solves it, and a step waits for the device only here."""
+        parts = self.kernel, self.residual.flatten()
+        return LinearProblem(*(download(*parts) if len(self.kernel) <= _HOST_SOLVES else parts))
+
+    @cached_property
     def eigensystem(self) -> Eigensystem:
-        if not self.kernel.isfinite().all():
+        kernel = self.linear.kernel
+        if not kernel.isfinite().all():
             raise ArithmeticError(f"the tangent kernel is not finite at t = {self.time:g}")
-        return Eigensystem.of(self.kernel, Noise.of(len(self.kernel), self.flow.dtype))
+        return Eigensystem.of(kernel, Noise.of(len(kernel), self.flow.dtype))
 
     @property
     def smallest_eigenvalue(self) -> float:
@@ -64,15 +78,13 @@ class FlowState(Generic[Network]):
     def pull(self, span: float) -> Tensor:
         """g(K_t)·(f − y) for a step of `span`."""
         spans = torch.tensor([span / len(self.flow.x)], dtype=torch.float64)
-        return self.eigensystem.solve(self.residual.reshape(-1, 1), spans).flatten()
+        return self.eigensystem.solve(self.linear.residual[:, None], spans).flatten()
 
     def after(self, span: float) -> "FlowState[Network]":
         """θ − Jᵀ·g(K_t)·(f − y), which is exact for the linearised network."""
-        return FlowState(
-            self.flow,
-            self.time + span,
-            self.linearisation.moved(self.pull(span).to(self.flow.dtype)),
-        )
+        like = self.kernel.new_empty(0, dtype=self.flow.dtype)
+        network = self.linearisation.moved(upload(self.pull(span), like))
+        return FlowState(self.flow, self.time + span, network)
 
 
 class NetworkFlow(Generic[Network]):
@@ -155,7 +167,7 @@ class NetworkFlow(Generic[Network]):
         fastest = len(self.x) / max([*state.eigensystem.values.tolist(), 1e-300])
         span, travelled, growth = fastest / 4, 0.0, 4.0
         for _ in range(MAX_STEPS):
-            if (state.eigensystem.vectors.T @ state.residual.flatten()).norm() <= rounding:
+            if (state.eigensystem.vectors.T @ state.linear.residual).norm() <= rounding:
                 yield state.after(math.inf)
                 return
             trial = state.after(span)
@@ -165,7 +177,8 @@ class NetworkFlow(Generic[Network]):
             # they have a floor.
             shortest = 5 * self.tolerance * (state.time + fastest)
             accepted = error <= allowed or (
-                span <= 1.1 * shortest and trial.residual.norm() < state.residual.norm()
+                span <= 1.1 * shortest
+                and trial.linear.residual.norm() < state.linear.residual.norm()
             )
             # After a rejection the steps grow warily, or every few would be rejected again.
             growth = min(4, 1.15 * growth) if accepted else 1
@@ -185,18 +198,12 @@ def _length_and_error(
     state: FlowState, trial: FlowState, span: float, rounding: float
 ) -> tuple[float, float]:
     """How far a step moves the weights, and how far they would have to move to undo its error."""
-    pull, system = state.pull(span), state.eigensystem
-    # Two views of the error: how far f left the linear prediction, and how much K changed on the
-    # way.
-    defect = (trial.residual - state.residual).flatten() + state.kernel @ pull
-    drift = (trial.kernel - state.kernel) @ pull / 2
+    pull, system, before, after = state.pull(span), state.eigensystem, state.linear, trial.linear
+    # Two views of the error: how far f left the linear prediction, and how much K changed.
+    defect = after.residual - before.residual + before.kernel @ pull
+    drift = (after.kernel - before.kernel) @ pull / 2
     gains = system.gains(torch.tensor([span / len(state.flow.x)], dtype=torch.float64))[0]
-    error = (
-        ((torch.stack([defect, drift]) @ system.vectors).square() @ gains)
-        .max()
-        .sqrt()
-        .nan_to_num(math.inf)
-    )
-    return (pull @ state.kernel @ pull).sqrt().item(), (
-        error - rounding * gains.max().sqrt()
-    ).item()
+    squares = (torch.stack([defect, drift]) @ system.vectors).square() @ gains
+    error = squares.max().sqrt().nan_to_num(math.inf) - rounding * gains.max().sqrt()
+    length, excess = torch.stack([(pull @ before.kernel @ pull).sqrt(), error]).tolist()
+    return length, excess

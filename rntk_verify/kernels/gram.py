@@ -1,5 +1,6 @@
 """Gram matrices of a fitted profile, built in place, one tile at a time."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,18 +26,19 @@ class Gram(torch.autograd.Function):
     `y` is None for the symmetric matrix of `x`.
 
     `deviation` bounds the part of an inner product's error that comes from rows not being exactly
-    unit.
+    unit. `work` counts the entries of a larger job that this is a block of.
     """
 
     @staticmethod
-    def forward(x: Tensor, y: Tensor | None, profile: Profile, deviation: float) -> Tensor:
+    def forward(
+        x: Tensor, y: Tensor | None, profile: Profile, deviation: float, work: int
+    ) -> Tensor:
         symmetric = y is None
         x, y = x.detach(), (x if y is None else y).detach()
         out = allocate((len(x), len(y)), x, f"a {len(x)}×{len(y)} Gram matrix")
         if out.numel():
-            (fill_on_cpu if out.is_cpu else fill_on_device)(
-                out, x, y, profile, deviation, symmetric
-            )
+            fill = fill_on_cpu if out.is_cpu else partial(fill_on_device, work=work)
+            fill(out, x, y, profile, deviation, symmetric)
         return _mirror(out) if symmetric else out
 
     @staticmethod
@@ -45,7 +47,7 @@ class Gram(torch.autograd.Function):
         ctx.profile = inputs[2]
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, y = ctx.saved_tensors
         other = x if y is None else y
         x_unit, y_unit = directions(x), directions(other)
@@ -61,7 +63,8 @@ class Gram(torch.autograd.Function):
             x_pull[tile.rows] += weights @ second
             y_pull[tile.columns] += weights.T @ first
         x_grad, y_grad = _along_sphere(x_pull, x_unit, x), _along_sphere(y_pull, y_unit, other)
-        return (x_grad + y_grad, None, None, None) if y is None else (x_grad, y_grad, None, None)
+        by_points = (x_grad + y_grad, None) if y is None else (x_grad, y_grad)
+        return *by_points, None, None, None
 
 
 def _along_sphere(pull: Tensor, unit: Tensor, rows: Tensor) -> Tensor:

@@ -21,9 +21,16 @@ _STRIP = 2**28  # entries in one fused launch, which keeps its indices within 32
 
 
 def fill_on_device(
-    out: Tensor, x: Tensor, y: Tensor, profile: Profile, deviation: float, symmetric: bool
+    out: Tensor,
+    x: Tensor,
+    y: Tensor,
+    profile: Profile,
+    deviation: float,
+    symmetric: bool,
+    work: int = 0,
 ) -> None:
-    fuse = out.numel() >= COMPILE_FROM and can_fuse(out.device)
+    """`work` counts the entries of a larger job that `out` is a block of."""
+    fuse = max(out.numel(), work) >= COMPILE_FROM and can_fuse(out.device)
     if x.shape[1] <= FEW_DIMS:
         dtype = (
             out.dtype

@@ -46,7 +46,7 @@ def l2_gram(kernel: Kernel, x: Tensor) -> Tensor:
     diagonal.
     """
     profile, diagonal = _l2_profile(kernel, x.shape[1])
-    return Gram.apply(x, None, profile, 2 * _EPS).mul_(diagonal)
+    return Gram.apply(x, None, profile, 2 * _EPS, 0).mul_(diagonal)
 
 
 @lru_cache(maxsize=32)

@@ -58,7 +58,7 @@ class ResidualNTK:
             deviations = [2 * torch.finfo(working).eps]
         profile = self._profile(torch.promote_types(dtype, torch.float32))
         gram = Gram.apply(
-            points[0], None if y is None else points[1], profile, deviations[0] + deviations[-1]
+            points[0], None if y is None else points[1], profile, deviations[0] + deviations[-1], 0
         )
         return gram.to(dtype)
 
@@ -67,6 +67,12 @@ class ResidualNTK:
         deviation = require_unit_rows(rows, name)
         exact = rows.dtype == torch.float64 and deviation <= unit_tolerance(rows)
         return rows if exact else directions(rows)
+
+    def exact_block(self, x: Tensor, y: Tensor | None, work: int) -> Tensor:
+        """The kernel on `exact_rows`, with no further check, as a part of `work` entries."""
+        if type(self).__call__ is not ResidualNTK.__call__:
+            return self(x, y)
+        return Gram.apply(x, y, self._profile(torch.float64), 2 * unit_tolerance(x), work)
 
     def profile(self, u: Array) -> Tensor:
         """r as a function of the inner product u in [−1, 1], for `u` of any shape."""

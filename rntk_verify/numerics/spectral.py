@@ -1,11 +1,13 @@
 """The linear flow u′ = −K·u/n, solved in the eigenbasis of K. Both training flows rest on it."""
 
+import bisect
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rntk_verify.inputs import Array, as_tensor
+from rntk_verify.numerics.transfers import upload
 
 EPS = torch.finfo(torch.float64).eps
 
@@ -39,19 +41,20 @@ class Eigensystem(NamedTuple):
     @classmethod
     def of(cls, gram: Tensor, noise: Noise) -> "Eigensystem":
         values, vectors = torch.linalg.eigh(gram.double())
-        smallest, largest = values[[0, -1]].tolist()
+        rising = values.tolist()
+        smallest, largest = rising[0], rising[-1]
         floor = noise.floor(max(largest, -smallest))
         # Kernels with a cusp lose half their digits when they are computed from inner products.
         if smallest < -max(100 * floor, 1e-6 * largest):
             raise ValueError(
                 f"the kernel is not positive semidefinite: it has the eigenvalue {smallest:.3g}"
             )
-        dropped = int((values <= max(floor, -2 * smallest)).sum())
+        dropped = bisect.bisect(rising, max(floor, -2 * smallest))
         return cls(values[dropped:], vectors[:, dropped:])
 
     def gains(self, spans: Tensor) -> Tensor:
         """g(λ) = (1 − e^(−λ·t/n))/λ, with one row for each t/n in `spans`."""
-        return -torch.expm1(-spans.to(self.values)[:, None] * self.values) / self.values
+        return -torch.expm1(-upload(spans, self.values)[:, None] * self.values) / self.values
 
     def solve(self, labels: Tensor, spans: Tensor) -> Tensor:
         """g(K)·labels, of shape (spans, n, outputs)."""
