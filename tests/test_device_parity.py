@@ -220,3 +220,22 @@ def test_training_and_evaluating_a_policy():
         )
 
     assert_parity(returns, torch.zeros(1), dtype=torch.float64, atol=1e-10)
+
+
+@on_device
+@pytest.mark.parametrize("activation", ["abs", "relu", "tanh", torch.sin])
+@pytest.mark.parametrize("steps", [1, 5])
+def test_rollouts(activation, steps):
+    policy = rv.ODEtoODE(2, 4, 1, steps, activation=activation)
+    theta = policy.space().join(policy.point()).detach()
+    members = theta + 0.3 * randn(5, len(theta))
+    objective = rv.policy_objective(policy, rv.Pendulum(130, angle=0.1))
+    assert_parity(objective, members, dtype=torch.float64, atol=1e-7)
+
+
+@on_device
+def test_a_network_that_draws_on_the_device():
+    net, again = (rv.ResidualNetwork(3, 512, device=DEVICE, portable=False) for _ in range(2))
+    x = rv.sample_sphere(4, 3).to(DEVICE)
+    assert torch.equal(net.tangent_kernel(x), again.tangent_kernel(x))
+    assert (net.tangent_kernel(x) - net.limit_kernel(x)).abs().max() < 12 / 512**0.5

@@ -73,7 +73,7 @@ class Instance:
     ) -> rv.ResidualNetwork:
         sizes = dim, width, self.depth, self.branch_scale
         return self.subject.network(
-            *sizes, mirrored=mirrored, seed=seed, dtype=dtype, device=self.device
+            *sizes, mirrored=mirrored, seed=seed, dtype=dtype, device=self.device, portable=False
         )
 
     def limit(self, dim: int, width: int, seed: int) -> rv.Kernel:

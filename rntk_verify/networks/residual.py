@@ -48,10 +48,7 @@ class Block(nn.Module):
 
 
 class ResidualNetwork(nn.Module):
-    """Eq.
-
-    3 of Lai, Yu, Tian and Lin, arXiv 2305.18506, with m = `width`, L = `depth` and a =
-    `branch_scale`:
+    """Eq. 3 of Lai et al., arXiv 2305.18506, with m = `width`, L = `depth`, a = `branch_scale`:
 
         α_0 = A·x/√m        α_l = α_{l−1} + a·V_l·relu(√(2/m)·W_l·α_{l−1})/√m        f = v·α_L
 
@@ -59,6 +56,8 @@ class ResidualNetwork(nn.Module):
     two copies that start equal, over √2, so that f starts at 0. `normalized` divides f by √S, S =
     2La²(1 + a²)^(L−1), so that the tangent kernel tends to `limit_kernel` and not to S times it.
     Results have the input's dtype and device; `dtype` and `device` say how the weights are stored.
+    A seed gives the same weights on every device; with `portable=False` the device draws its own,
+    which spares their upload.
 
     >>> net = ResidualNetwork(dim=3, width=64)
     >>> net(torch.eye(3)).tolist(), tuple(net.tangent_kernel(torch.eye(3)).shape)
@@ -82,6 +81,7 @@ class ResidualNetwork(nn.Module):
         seed: int = 0,
         dtype: torch.dtype = torch.float32,
         device: torch.device | str = "cpu",
+        portable: bool = True,
     ) -> None:
         super().__init__()
         self.limit_kernel = ResidualNTK(depth, branch_scale)
@@ -96,7 +96,7 @@ class ResidualNetwork(nn.Module):
             count * dtype.itemsize, device, f"a network of width {width} and depth {depth}"
         )
 
-        generator = torch_stream(seed, "residual network")
+        generator = torch_stream(seed, "residual network", device="cpu" if portable else device)
 
         def draw(*shape: int) -> Tensor:
             return standard_normal(generator, *shape).to(device, dtype)

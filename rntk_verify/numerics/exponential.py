@@ -17,19 +17,22 @@ from rntk_verify.precision import epsilon
 _DEGREES = (3, 6, 9, 12, 15)
 
 
-def skew_expm1(skew: Tensor, largest_norm: Callable[[Tensor], float] = Tensor.item) -> Tensor:
+def largest_of(norms: Tensor) -> float:
+    return norms.max().item()
+
+
+def skew_expm1(skew: Tensor, largest: Callable[[Tensor], float] = largest_of) -> Tensor:
     """exp(A) − I for a batch (b, h, h) of skew matrices A. Leaving I out keeps small steps' digits.
 
     A polynomial in Paterson–Stockmeyer form, with scaling and squaring for large norms.
-    `largest_norm` turns a bound on the batch's norms, which is on the device, into one that the
-    host can plan with.
+    `largest` bounds the norms of the cubes, which are on the device, by a number that the host
+    can plan with.
     """
     square = skew @ skew
     cube = square @ skew
     # The singular values of a skew matrix come in pairs, so ‖A³‖_F² ≥ 2‖A‖₂⁶.
-    norm = largest_norm(
-        (torch.linalg.vector_norm(cube.detach().flatten(1), dim=1).max() / math.sqrt(2)) ** (1 / 3)
-    )
+    norms = torch.linalg.vector_norm(cube.detach().flatten(1), dim=1)
+    norm = (largest(norms) / math.sqrt(2)) ** (1 / 3)
     eps = epsilon(skew)
     if not norm * eps < 2**-6:
         raise ValueError(
@@ -40,13 +43,17 @@ def skew_expm1(skew: Tensor, largest_norm: Callable[[Tensor], float] = Tensor.it
     degree = next((d for d in _DEGREES if norm * shrink <= _reach(d, eps)), _DEGREES[-1])
     coefficients = _coefficients(degree, eps)
 
-    def terms(first: int) -> Tensor:
+    def terms(first: int) -> tuple[float, Tensor]:
+        """Three terms, as a factor and a matrix. The next product applies the factor for free."""
         a, b, c = (coefficients[first + k] * shrink ** (k + 1) for k in range(3))
-        return (skew * a).add_(square, alpha=b).add_(cube, alpha=c)
+        return a, skew.add(square, alpha=b / a).add_(cube, alpha=c / a)
 
-    result = terms(degree - 3)
+    pending, result = terms(degree - 3)
     for first in range(degree - 6, -1, -3):
-        result = terms(first).baddbmm_(cube, result, alpha=shrink**3)
+        factor, lower = terms(first)
+        result = lower.baddbmm_(cube, result, beta=factor, alpha=pending * shrink**3)
+        pending = 1.0
+    result = result if pending == 1 else result * pending
     for _ in range(squarings):
         result = torch.baddbmm(result, result, result, beta=2)
     if squarings > 2:

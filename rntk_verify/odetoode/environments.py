@@ -21,6 +21,7 @@ from rntk_verify.inputs import (
 )
 
 MAX_HORIZON = 10**6
+_SUMMED_AT_ONCE = 128  # rewards
 
 
 def _constant(values: Array, name: str) -> Tensor:
@@ -75,11 +76,13 @@ class TorchEnvironment(ABC):
                 if isinstance(value, Tensor)
             }
         )
-        state, total = placed.start.expand(*like.shape[:-1], 1, -1), like.new_zeros(())
+        state, rewards = placed.start.expand(*like.shape[:-1], 1, -1), []
         for _ in range(self.horizon):
             state, reward = placed.step(state, controller(state))
-            total = total + reward
-        return total.squeeze(-1)
+            rewards.append(reward)
+            if len(rewards) == _SUMMED_AT_ONCE:
+                rewards = [torch.stack(rewards).sum(dim=0)]
+        return torch.stack(rewards).sum(dim=0).squeeze(-1)
 
 
 class LinearSystem(TorchEnvironment):
@@ -150,6 +153,10 @@ class Pendulum(TorchEnvironment):
 
     def __init__(self, horizon: int = 100, angle: float = 0.6) -> None:
         super().__init__([require_number(angle, "angle"), 0.0], 1, horizon)
+        # What each of φ, ω, sin φ and the clipped action adds to ω′, and so to φ′.
+        speeds = 0, 1, self.dt * self.gravity, self.dt * self.torque
+        self.update = self.start.new_tensor([[self.dt * speed, speed] for speed in speeds])
+        self.update[0, 0] = 1
         pulls = (sign * self.dt * self.gravity for sign in (1, -1))
         jacobians = self.start.new_tensor(
             [[[1 + self.dt * pull, self.dt], [pull, 1]] for pull in pulls]
@@ -158,8 +165,6 @@ class Pendulum(TorchEnvironment):
         self.state_lipschitz = max(torch.linalg.matrix_norm(jacobians, 2).max().item(), by_action)
 
     def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        angle, speed = state.unbind(-1)
-        speed = speed + self.dt * (
-            self.gravity * angle.sin() + self.torque * action[..., 0].clamp(-1, 1)
-        )
-        return torch.stack([angle + self.dt * speed, speed], dim=-1), angle.cos()
+        angle = state[..., :1]
+        terms = torch.cat([state, angle.sin(), action.clamp(-1, 1)], dim=-1)
+        return terms @ self.update.to(terms), angle[..., 0].cos()

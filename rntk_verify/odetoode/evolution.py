@@ -14,6 +14,7 @@ from torch import Tensor
 from rntk_verify.inputs import Array, as_tensor, require_finite, require_integer, require_positive
 from rntk_verify.memory import require_memory
 from rntk_verify.odetoode.environments import Environment
+from rntk_verify.odetoode.folded import for_rollouts
 from rntk_verify.odetoode.manifolds import Manifold, ParameterSpace
 from rntk_verify.odetoode.policy import Policy
 from rntk_verify.precision import full_precision, working_dtype
@@ -133,9 +134,8 @@ def policy_objective(
 
     def objective(theta: Tensor) -> Tensor:
         members = parts.clip(theta.reshape(-1, theta.shape[-1]).to(working_dtype(theta)))
-        return environment.returns(policy.controller(parts.split(members)), new_seed(rng)).view(
-            theta.shape[:-1]
-        )
+        controller = for_rollouts(policy.controller(parts.split(members)))
+        return environment.returns(controller, new_seed(rng)).view(theta.shape[:-1])
 
     return objective
 
@@ -199,4 +199,4 @@ def evaluate_policy(
         name: part.expand(episodes, *part.shape)
         for name, part in policy.point(policy.bias.double()).items()
     }
-    return environment.returns(policy.controller(theta), seed, evaluation=True)
+    return environment.returns(for_rollouts(policy.controller(theta)), seed, evaluation=True)

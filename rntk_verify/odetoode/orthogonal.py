@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rntk_verify.inputs import Array, as_tensor, promote, require_finite, require_integer
 from rntk_verify.memory import allocate, require_memory
-from rntk_verify.numerics.exponential import skew_expm1
+from rntk_verify.numerics.exponential import largest_of, skew_expm1
 from rntk_verify.numerics.matrices import symmetric_part
 from rntk_verify.precision import epsilon, working_dtype
 
@@ -26,33 +26,30 @@ def bracket(w: Tensor, q: Tensor, n: Tensor) -> Tensor:
 def steps_from(w: Tensor, generator: Callable[[Tensor], Tensor], steps: int) -> Iterable[Tensor]:
     """W_0 = `w`, then W_i = W_{i−1}·exp(generator(W_{i−1})), for a batch (b, h, h)."""
 
-    def walk(largest_norm: Callable[[Tensor], float]) -> Iterator[Tensor]:
+    def walk(largest: Callable[[Tensor], float]) -> Iterator[Tensor]:
         yield (current := w)
         for _ in range(steps):
-            yield (
-                current := torch.baddbmm(
-                    current, current, skew_expm1(generator(current), largest_norm)
-                )
-            )
+            change = skew_expm1(generator(current), largest)
+            yield (current := torch.baddbmm(current, current, change))
 
     if w.device.type in WAITS_ARE_FREE:
-        return walk(Tensor.item)
-    # Reading each step's norm would stall a GPU. So plan for twice the first, check at the end, and
-    # redo if need be.
-    norms: list[Tensor] = []
+        return walk(largest_of)
+    # Reading each step's norms would stall a GPU. So plan for steps of twice the first, whose
+    # cubes are eight times as large, check at the end, and redo if need be.
+    seen: list[Tensor] = []
     bound = 0.0
 
-    def planned(norm: Tensor) -> float:
+    def planned(norms: Tensor) -> float:
         nonlocal bound
-        norms.append(norm)
-        bound = bound if len(norms) > 1 else max(bound, 2 * norm.item())
+        seen.append(norms)
+        bound = bound if len(seen) > 1 else max(bound, 8 * largest_of(norms))
         return bound
 
     while True:
         path = list(walk(planned))
-        if (largest := torch.stack(norms).max().item()) <= bound:
+        if (found := largest_of(torch.stack(seen))) <= bound:
             return path
-        norms, bound = [], 2 * largest if math.isfinite(largest) else 4 * bound + 1
+        seen, bound = [], 8 * found if math.isfinite(found) else 64 * bound + 1
 
 
 def isospectral_path(w0: Array, q: Array, n: Array, steps: int = 25) -> Tensor:
@@ -78,15 +75,12 @@ def isospectral_path(w0: Array, q: Array, n: Array, steps: int = 25) -> Tensor:
     )
     w0, q, n = (matrix.expand(shape).reshape(members, size, size) for matrix in (w0, q, n / steps))
 
-    if (
-        members
-        and torch.is_grad_enabled()
-        and (w0.requires_grad or q.requires_grad or n.requires_grad)
-    ):
+    differentiated = torch.is_grad_enabled() and any(part.requires_grad for part in (w0, q, n))
+    if members and (differentiated or not w0.is_cpu):
         path = torch.stack(list(steps_from(w0, partial(bracket, q=q, n=n), steps)), dim=1)
     else:
         path = allocate((members, steps + 1, size, size), w0, what)
-        group = max(1, _CACHED_BYTES // (size * size * w0.element_size()) if w0.is_cpu else members)
+        group = max(1, _CACHED_BYTES // (size * size * w0.element_size()))
         for part in (slice(start, start + group) for start in range(0, members, group)):
             for index, w in enumerate(
                 steps_from(w0[part], partial(bracket, q=q[part], n=n[part]), steps)

@@ -199,3 +199,15 @@ def test_held_out_stopping_is_near_the_best_time():
     assert rv.stop_on_held_out(flow, x[300:], y[300:], [0, 100, math.inf]).time == 100
     with pytest.raises(ValueError, match="outputs"):
         rv.stop_on_held_out(flow, x, y[:, None])
+
+
+@pytest.mark.parametrize("solver", ["lanczos", "matrix-free"])
+@pytest.mark.parametrize(("count", "outputs"), [(1, 1), (5, 50), (40, 3), (131, 3)])
+@pytest.mark.parametrize("kernel", [rv.ResidualNTK(), lambda a, b: a @ b.T], ids=["full", "low"])
+def test_a_krylov_space_that_runs_out(kernel, count, outputs, solver):
+    x = rv.sample_sphere(count, 3)[torch.arange(count) // 2]
+    y = rv.sample_sphere(count, outputs + 1, seed=1)[:, :outputs]
+    found, expected = (
+        rv.KernelFlow(kernel, x, y, solver=name).predict(x, 1e4) for name in (solver, "eigh")
+    )
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-9)
