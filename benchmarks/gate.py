@@ -21,6 +21,7 @@ from benchmarks.results_store import Measurement
 
 DEFAULT_SET = r"gated', 'float64'|StartUp.*--help|SimulatedCuda"
 ROUNDS = 5
+MOST_ROUNDS = 15  # for a slowdown that shows in most of those, but not in all
 # The ratio of HEAD to BASE from which a change is significant.
 THRESHOLDS = {"time": 1.13, "memory": 1.4, "error": 2.0, "count": 1.0}
 _UNITS = {
@@ -61,13 +62,13 @@ class Comparison:
             return "NOW SKIPS" if base and base.ran else "skipped"
         if base is None or not base.ran or base.version != head.version:
             return "new"
-        pairs = [
-            (old.value, now.value)
-            for old, now in self.rounds
-            if old and now and old.ran and now.ran
-        ]
-        typical = statistics.median(now / max(old, 1e-300) for old, now in pairs)
+        typical = statistics.median(self.ratios)
         return "REGRESSION" if min(typical, self.ratio) > THRESHOLDS[self.kind] else "ok"
+
+    @property
+    def ratios(self) -> list[float]:
+        pairs = ((old, now) for old, now in self.rounds if old and now and old.ran and now.ran)
+        return [now.value / max(old.value, 1e-300) for old, now in pairs]
 
     @property
     def ratio(self) -> float:
@@ -77,6 +78,10 @@ class Comparison:
     @property
     def suspect(self) -> bool:
         """One noisy round can hide much of a slowdown, so at first any is looked at again."""
+        if len(self.rounds) >= ROUNDS:
+            if self.outcome != "REGRESSION":
+                return False
+            return len(self.rounds) < ROUNDS + 2 or min(self.ratios) <= THRESHOLDS[self.kind]
         first_timing = self.kind == "time" and len(self.rounds) == 1
         return self.outcome in ("ok", "REGRESSION") and self.ratio > (
             1.04 if first_timing else THRESHOLDS[self.kind]
@@ -117,7 +122,7 @@ def main(
     comparisons: dict[str, Comparison] = {}
     with exported(commits[0]) as old, exported(commits[1]) as new:
         pattern = bench
-        for number in range(ROUNDS):
+        for number in range(MOST_ROUNDS):
             order = (0, 1) if number % 2 == 0 else (1, 0)
             found = {i: measure((old, new)[i], commits[i], device, pattern) for i in order}
             before, after = found[0] or {}, found[1]
