@@ -9,6 +9,10 @@ from rntk_verify import Evidence, Verdict, drawn
 from rntk_verify.verify.verdicts import Finding
 
 EPS = torch.finfo(torch.float64).eps
+FEW_EVALUATIONS = 7  # for claims whose every evaluation takes seconds
+# For bounds that hold with high probability at every size, and whose samples are too costly to
+# resolve a drift that does not show.
+AT_THESE_SIZES: dict[str, Any] = {"of": "typical", "correction": None}
 
 
 def replicate_count(default: int, least: int = 3) -> Any:
@@ -21,11 +25,10 @@ def tentative(evidence: Evidence, remedy: str, unless: bool = False) -> Evidence
     `unless` says that the sizes are known to be large enough, by something other than the result.
     """
 
-    def judge(alpha: float) -> Finding:
-        found = evidence.judge(alpha)
-        if unless or found.verdict == Verdict.SUPPORTED or not found.measured:
+    def softened(found: Finding) -> Finding:
+        if found.verdict != Verdict.REFUTED:
             return found
         reason = f"{found.measured} does not yet meet {found.bound}; {remedy} would settle it"
         return replace(found, verdict=Verdict.INCONCLUSIVE, reason=reason)
 
-    return Evidence(judge, evidence.sampled)
+    return evidence if unless else evidence.amended(softened)

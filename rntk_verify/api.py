@@ -48,8 +48,9 @@ from rntk_verify.verify import strategies
 from rntk_verify.verify.claims.declaration import cases, claim
 from rntk_verify.verify.claims.inputs import Inputs, by_profile, drawn
 from rntk_verify.verify.evidence.base import Evidence, observed, premise, unmet
-from rntk_verify.verify.evidence.estimates import bounded, on_average, rate, with_probability
+from rntk_verify.verify.evidence.estimates import on_average, with_probability
 from rntk_verify.verify.evidence.inequalities import at_least, at_most, equal, positive
+from rntk_verify.verify.evidence.limits import bounded, converges, rate
 from rntk_verify.verify.search.adversary import maximise
 from rntk_verify.verify.settings import Range
 from rntk_verify.verify.verdicts import Verdict

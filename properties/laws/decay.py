@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -61,8 +61,8 @@ def trace_identity(tail: Tail, trace: float) -> Iterator[Evidence]:
 def polynomial_decay(tail: Tail, trace: float) -> Iterator[Evidence]:
     dim, mu, errors = tail.spectrum.dim, tail.spectrum.eigenvalues, tail.spectrum.errors
 
-    def inverse(what: str, scale: Tensor, k: Tensor) -> Evidence:
-        return rate(what, scale, mu[k], exactly=-1, margin=0.05, rounding=errors[k])
+    def inverse(what: str, scale: Tensor, k: Tensor, **how: Any) -> Evidence:
+        return rate(what, scale, mu[k], exactly=-1, margin=0.05, rounding=errors[k], **how)
 
     for parity, k in (("even", tail.degrees), ("odd", tail.degrees + 1)):
         yield inverse(f"μ_k against k^d, {parity} k", tail.frequencies(k) ** dim, k)
@@ -70,9 +70,11 @@ def polynomial_decay(tail: Tail, trace: float) -> Iterator[Evidence]:
     # λ_j = μ_k at the rank j of μ_k. Only the parity with the larger constant tops all later
     # degrees.
     first = tail.degrees[0]
-    k = tail.degrees[::2] + int(mu[first] < mu[first + 1])
+    k = tail.degrees + int(mu[first] < mu[first + 1])
     ranks = ((mu >= mu[k, None]) * tail.multiplicities).sum(dim=1)
-    yield inverse("λ_j against j^(d/(d−1))", (ranks / ranks[0]) ** (dim / (dim - 1)), k)
+    powers = (ranks / ranks[0]) ** (dim / (dim - 1))
+    # The ranks are a staircase, whose steps are no drift.
+    yield inverse("λ_j against j^(d/(d−1))", powers, k, correction=None)
     yield from trace_identity(tail, trace)
 
 

@@ -9,7 +9,7 @@ import rntk_verify as rv
 from rntk_verify import Evidence, cases, claim, observed, on_average, premise, rate
 from rntk_verify.verify.strategies import dims
 
-from ..common import tentative
+from ..common import AT_THESE_SIZES, FEW_EVALUATIONS, tentative
 from .regression import Design, Regression
 from .subjects import KernelSubject
 
@@ -37,7 +37,7 @@ def early_stopping(subject: KernelSubject, case: Regression) -> Iterator[Evidenc
     # Where the spectrum says that the rate shows at these n, the risk itself must have it.
     first, _, last = design.ideal_risk(grid[0], grid[1], target).tolist()
     if math.log(last / first) / math.log(counts[-1] / counts[0]) <= exponent:
-        yield rate("exponent in n", counts, risks, at_most=exponent, margin=0.1)
+        yield rate("exponent in n", counts, risks, at_most=exponent, margin=0.1, **AT_THESE_SIZES)
 
 
 def interpolation(subject: KernelSubject, case: Regression) -> Iterator[Evidence]:
@@ -47,7 +47,14 @@ def interpolation(subject: KernelSubject, case: Regression) -> Iterator[Evidence
     design = Design(subject, case)
     variances = design.risks(design.new_target(), counts, [math.inf] * 3)[1] / design.noise**2
     level = variances[:, -1].mean()
-    exponent = rate("exponent of the variance in n", counts, variances, at_least=0, margin=0.15)
+    exponent = rate(
+        "exponent of the variance in n",
+        counts,
+        variances,
+        at_least=0,
+        margin=0.15,
+        **AT_THESE_SIZES,
+    )
     # It settles near 0.4σ² from above, so a fall that ends there says nothing against it.
     yield tentative(exponent, MORE_POINTS, unless=level < 1 / 4)
     yield observed("variance over σ²", level)
@@ -71,13 +78,25 @@ def minimax(subject: KernelSubject, case: Regression) -> Iterator[Evidence]:
         yield tentative(share, f"{MORE_POINTS} or more noise", unless=8 * fitted <= count)
 
 
-@claim("early-stopping-rate", source="for any kernel", examples=1, accepts="kernel")
+@claim(
+    "early-stopping-rate",
+    source="for any kernel",
+    examples=1,
+    evaluations=FEW_EVALUATIONS,
+    accepts="kernel",
+)
 def early_stopping_reaches_the_rate(subject: KernelSubject, case: Regression) -> Iterator[Evidence]:
     """Stopped at $t ∝ n^{d/(2d−1)}$, the risk for a target in the RKHS is $O(n^{−d/(2d−1)})$."""
     yield from early_stopping(subject, case)
 
 
-@claim("interpolation-fails", source="for any kernel", examples=1, accepts="kernel")
+@claim(
+    "interpolation-fails",
+    source="for any kernel",
+    examples=1,
+    evaluations=FEW_EVALUATIONS,
+    accepts="kernel",
+)
 @cases(dim=dims(2, 3))
 def interpolation_does_not_generalise(
     subject: KernelSubject, case: Regression
@@ -86,7 +105,13 @@ def interpolation_does_not_generalise(
     yield from interpolation(subject, case)
 
 
-@claim("minimax-rate", source="for any kernel", examples=1, accepts="kernel")
+@claim(
+    "minimax-rate",
+    source="for any kernel",
+    examples=1,
+    evaluations=FEW_EVALUATIONS,
+    accepts="kernel",
+)
 @cases(replicates=16)
 def worst_risk_has_the_minimax_rate(subject: KernelSubject, case: Regression) -> Iterator[Evidence]:
     """The best-stopped flow's worst risk over the RKHS unit ball is of order $n^{−d/(2d−1)}$."""

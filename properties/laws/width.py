@@ -23,11 +23,15 @@ from rntk_verify import (
 )
 from rntk_verify.verify.strategies import dims, points
 
-from ..common import EPS, replicate_count
+from ..common import AT_THESE_SIZES, EPS, FEW_EVALUATIONS, replicate_count
 from .subjects import Family, ModelSubject
 from .training import Problem, Regime, require_lazy, shared_runs
 
-SHARED: dict[str, Any] = {"examples": 1, "stream": "training"}  # one set of runs for three claims
+SHARED: dict[str, Any] = {
+    "examples": 1,
+    "evaluations": FEW_EVALUATIONS,
+    "stream": "training",
+}  # one set of runs for three claims
 FEW_RUNS = {"max_width": 256, "replicates": 6}
 
 
@@ -57,27 +61,48 @@ def lazy_weights(family: Family, regime: Regime) -> Iterator[Evidence]:
     runs = shared_runs(problem := Problem.of(family, regime))
     scale = problem.count * problem.data[1].norm().item() / problem.lambda_0
     movement = runs.summaries["movement"] / scale
-    yield bounded("movement over n‖y‖/λ_0", runs.widths, movement, margin=0.15, below_too=True)
+    yield bounded(
+        "movement over n‖y‖/λ_0",
+        runs.widths,
+        movement,
+        margin=0.15,
+        below_too=True,
+        **AT_THESE_SIZES,
+    )
     yield from runs.regime
 
 
 def kernel_gap(family: Family, regime: Regime) -> Iterator[Evidence]:
     runs = shared_runs(Problem.of(family, regime))
     gaps = runs.summaries["kernel_gap"]
-    yield rate("width exponent, less √log m", runs.widths, gaps, at_most=-1 / 12, log_power=1 / 2)
-    yield rate("width exponent", runs.widths, gaps, exactly=-1 / 2, margin=0.25)
+    yield rate(
+        "width exponent, less √log m",
+        runs.widths,
+        gaps,
+        at_most=-1 / 12,
+        log_power=1 / 2,
+        **AT_THESE_SIZES,
+    )
+    yield rate("width exponent", runs.widths, gaps, exactly=-1 / 2, margin=0.25, **AT_THESE_SIZES)
     yield from runs.regime
 
 
 def risk_gap(family: Family, regime: Regime) -> Iterator[Evidence]:
     runs = shared_runs(Problem.of(family, regime))
     gaps, distances = runs.summaries["risk_gap"], runs.summaries["distance"]
-    yield rate("width exponent of the gap", runs.widths, gaps, at_most=-0.05)
-    yield rate("of the distance in L²", runs.widths, distances, exactly=-1 / 2, margin=0.25)
+    yield rate("width exponent of the gap", runs.widths, gaps, at_most=-0.05, **AT_THESE_SIZES)
+    yield rate(
+        "of the distance in L²",
+        runs.widths,
+        distances,
+        exactly=-1 / 2,
+        margin=0.25,
+        **AT_THESE_SIZES,
+    )
     yield from runs.regime
 
 
-@claim("kernel-gap-init", source="for any model", examples=3, accepts="model")
+@claim("kernel-gap-init", source="for any model", examples=3, evaluations=48, accepts="model")
 def tangent_kernel_tends_to_a_limit(
     subject: ModelSubject,
     rng: np.random.Generator,
@@ -95,7 +120,7 @@ def tangent_kernel_tends_to_a_limit(
         return ((finite - limit).abs().max() / limit.abs().max()).item()
 
     gaps = np.array([[gap(width) for width in widths] for _ in range(replicates)])
-    yield rate("width exponent of the relative gap", widths, gaps, at_most=-1 / 5)
+    yield rate("width exponent of the relative gap", widths, gaps, at_most=-1 / 5, **AT_THESE_SIZES)
     yield observed(f"relative gap at width {max_width}", gaps[:, -1].mean())
 
 

@@ -11,14 +11,20 @@ from torch import Tensor
 import rntk_verify as rv
 from rntk_verify import Evidence, bounds, claim, new_seed, observed, on_average, premise, rate
 
-from ..common import tentative
+from ..common import AT_THESE_SIZES, FEW_EVALUATIONS, tentative
 from . import faults
 from .ascent import Ascent, ascents, cosine_task, smoothed_gradient
 from .inputs import episode_length, population_size, size, smoothing, step_count
 from .subject import OdeSubject
 
 
-@claim("es-second-moment", source="[ODE] Lemma 4", examples=3, fault=faults.misscaled_estimate)
+@claim(
+    "es-second-moment",
+    source="[ODE] Lemma 4",
+    examples=3,
+    evaluations=FEW_EVALUATIONS,
+    fault=faults.misscaled_estimate,
+)
 def test_estimate_is_unbiased_with_bounded_moment(
     subject: OdeSubject,
     rng: np.random.Generator,
@@ -67,14 +73,20 @@ def test_estimate_is_unbiased_with_bounded_moment(
     yield tentative(unbiased, "a smaller sigma or hidden", unless=sigma <= 1 and hidden <= 8)
 
 
-@claim("es-convergence", source="[ODE] Theorem 1", examples=1, fault=faults.constant_step)
+@claim(
+    "es-convergence",
+    source="[ODE] Theorem 1",
+    examples=1,
+    evaluations=FEW_EVALUATIONS,
+    fault=faults.constant_step,
+)
 def test_ascent_converges_at_any_depth(case: Ascent) -> Iterator[Evidence]:
     """With steps $τ^{−1/2}$, $min_{τ′<τ} E‖∇_R F_σ‖²$ falls at least as $τ^{−1/2+ε}$, here for
     $ε = 0.1$.
 
     The constant does not grow with the depth $N$. And $F$ rises: descent would have the same rate.
     """
-    depths, taus = [2, 16], [case.generations // 6, case.generations]
+    depths, taus = [2, 6, 16], [round(case.generations / 6**power) for power in (1, 0.5, 0)]
     remedy = "more generations, or a start on a steeper slope,"
     constants, arrivals = [], []
     for steps in depths:
@@ -82,12 +94,16 @@ def test_ascent_converges_at_any_depth(case: Ascent) -> Iterator[Evidence]:
         inside = "nine runs in ten stay in the box (D, D_b)"
         premise(stayed >= 0.9, inside, "a larger radius would settle it")
         least = squares.cummin(dim=1).values
-        exponent = rate(f"exponent in τ, N = {steps}", taus, least, at_most=-1 / 2, margin=0.1)
+        exponent = rate(
+            f"exponent in τ, N = {steps}", taus, least, at_most=-1 / 2, margin=0.1, **AT_THESE_SIZES
+        )
         rises = on_average(f"rise of F over M, N = {steps}", rise / case.amplitude, at_least=0.05)
         yield from (tentative(evidence, remedy, unless=arrived) for evidence in (exponent, rises))
         yield observed(f"share of runs that left the box, N = {steps}", 1 - stayed)
         constants.append((least * least.new_tensor(taus) ** 0.4).amax(dim=1))
         arrivals.append(arrived)
     what = "exponent of the constant in N"
-    growth = rate(what, depths, torch.stack(constants, dim=1), at_most=0, margin=0.4)
+    growth = rate(
+        what, depths, torch.stack(constants, dim=1), at_most=0, margin=0.4, **AT_THESE_SIZES
+    )
     yield tentative(growth, remedy, unless=all(arrivals))

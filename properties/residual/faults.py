@@ -151,8 +151,8 @@ def hidden_early_stop(subject: ResidualSubject) -> ResidualSubject:
     return subject.but(kernel_flow=Flow)
 
 
-def capped_corruption(subject: ResidualSubject) -> ResidualSubject:
-    """No more than three labels in ten are ever corrupted."""
+def mirrored_corruption(subject: ResidualSubject) -> ResidualSubject:
+    """Past 0.4, the chance of corruption falls again."""
     return subject.but(
-        corrupt_labels=lambda y, p, **options: subject.corrupt_labels(y, min(p, 0.3), **options)
+        corrupt_labels=lambda y, p, **options: subject.corrupt_labels(y, min(p, 0.8 - p), **options)
     )

@@ -78,7 +78,7 @@ def changes(net: ResidualNetwork, z: Tensor, x: Tensor, tau: float) -> Tensor:
 
 
 def sampled_changes(case: Perturbed, regimes: list[Regime]) -> tuple[list[int], np.ndarray]:
-    """Two widths, and new networks' `changes` as (replicates, widths, regimes, quantities)."""
+    """Three widths, and new networks' `changes` as (replicates, widths, regimes, quantities)."""
     rng, dim = case.rng, case.dim
 
     def measure(width: int) -> np.ndarray:
@@ -95,7 +95,7 @@ def sampled_changes(case: Perturbed, regimes: list[Regime]) -> tuple[list[int], 
         return torch.stack(found).cpu().numpy()
 
     # Narrow networks are noisy and cheap, so a replicate averages several.
-    runs = {case.max_width // 12: 5, case.max_width: 1}
+    runs = {case.max_width // 12: 5, round(case.max_width / 12**0.5): 2, case.max_width: 1}
 
     def replicate() -> list[np.ndarray]:
         return [

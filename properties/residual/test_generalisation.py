@@ -22,7 +22,7 @@ from rntk_verify import (
 )
 from rntk_verify.verify.strategies import depths, dims
 
-from ..common import replicate_count, tentative
+from ..common import FEW_EVALUATIONS, replicate_count, tentative
 from ..laws import generalisation
 from ..laws.regression import Regression
 from ..laws.training import Problem, require_lazy
@@ -70,7 +70,11 @@ def network_follows(case: WithNetwork, t: float) -> Evidence:
 
 
 @claim(
-    "early-stopping-rate", source="[RN] Thm 4.1, Prop. 8.1", examples=1, fault=faults.summed_loss
+    "early-stopping-rate",
+    source="[RN] Thm 4.1, Prop. 8.1",
+    examples=1,
+    evaluations=FEW_EVALUATIONS,
+    fault=faults.summed_loss,
 )
 def test_early_stopping_reaches_the_rate(case: WithNetwork) -> Iterator[Evidence]:
     """Stopped at $t ∝ n^{d/(2d−1)}$, the risk for a target in the RKHS is $O(n^{−d/(2d−1)})$."""
@@ -78,7 +82,13 @@ def test_early_stopping_reaches_the_rate(case: WithNetwork) -> Iterator[Evidence
     yield network_follows(case, rv.stopping_time(8, case.dim, generalisation.STOPPING_CONSTANT))
 
 
-@claim("interpolation-fails", source="[RN] Thm 4.2", examples=1, fault=faults.hidden_early_stop)
+@claim(
+    "interpolation-fails",
+    source="[RN] Thm 4.2",
+    examples=1,
+    evaluations=FEW_EVALUATIONS,
+    fault=faults.hidden_early_stop,
+)
 @cases(dim=dims(2, 3))
 def test_interpolation_does_not_generalise(case: WithNetwork) -> Iterator[Evidence]:
     """At $t = ∞$ the risk is at least $c n^{−ε}$ for every $ε > 0$: it does not fall with $n$.
@@ -90,7 +100,13 @@ def test_interpolation_does_not_generalise(case: WithNetwork) -> Iterator[Eviden
     yield network_follows(case, math.inf)
 
 
-@claim("minimax-rate", source="[RN] eq. 12", examples=1, fault=faults.summed_loss)
+@claim(
+    "minimax-rate",
+    source="[RN] eq. 12",
+    examples=1,
+    evaluations=FEW_EVALUATIONS,
+    fault=faults.summed_loss,
+)
 @cases(replicates=16)
 def test_worst_risk_has_the_minimax_rate(case: Learning) -> Iterator[Evidence]:
     """The best-stopped flow's worst risk over the RKHS unit ball, $R(n)$, is $Θ(n^{−d/(2d−1)})$.
@@ -102,7 +118,13 @@ def test_worst_risk_has_the_minimax_rate(case: Learning) -> Iterator[Evidence]:
     yield from generalisation.minimax(case.deep_instance.as_kernel, case)
 
 
-@claim("label-noise-gap", source="[RN] section 5", examples=1, fault=faults.capped_corruption)
+@claim(
+    "label-noise-gap",
+    source="[RN] section 5",
+    examples=1,
+    evaluations=FEW_EVALUATIONS,
+    fault=faults.mirrored_corruption,
+)
 @cases(depth=depths(most=8))
 def test_corruption_makes_overfitting_costly(
     case: Architecture, count: int = drawn(500, 16, 4096), replicates: int = replicate_count(24)

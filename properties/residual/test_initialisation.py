@@ -21,7 +21,7 @@ from rntk_verify import (
 )
 from rntk_verify.verify.strategies import depths, dims, points
 
-from ..common import replicate_count
+from ..common import AT_THESE_SIZES, FEW_EVALUATIONS, replicate_count
 from . import errata, faults
 from .inputs import PAPER_SETTING, Architecture, dense_width
 
@@ -50,8 +50,10 @@ def convergence(case: Wide) -> Iterator[Evidence]:
             for _ in range(case.replicates)
         ]
     )
-    printed = rate("width exponent of the gap", widths, gaps, at_most=-1 / 5)
-    real = rate("the same, against −1/2", widths, gaps, exactly=-1 / 2, margin=0.2)
+    printed = rate("width exponent of the gap", widths, gaps, at_most=-1 / 5, **AT_THESE_SIZES)
+    real = rate(
+        "the same, against −1/2", widths, gaps, exactly=-1 / 2, margin=0.2, **AT_THESE_SIZES
+    )
     yield from (case.on_widths(exponent, widths) for exponent in (printed, real))
     yield observed(f"gap at width {widths[-1]}", gaps[:, -1].mean())
 
@@ -60,6 +62,7 @@ def convergence(case: Wide) -> Iterator[Evidence]:
     "kernel-gap-init",
     source="[RN] Thm 7.1, Cor. 7.2",
     examples=2,
+    evaluations=FEW_EVALUATIONS,
     first=PAPER_SETTING,
     fault=faults.misscaled_output,
 )
@@ -75,6 +78,7 @@ def test_tangent_kernel_tends_to_the_limit(case: Wide) -> Iterator[Evidence]:
     "kernel-limit-as-printed",
     source="[RN] Thm 7.1, Prop. 3.2",
     examples=2,
+    evaluations=FEW_EVALUATIONS,
     first=PAPER_SETTING,
     erratum=errata.unnormalized_network,
 )
@@ -93,6 +97,7 @@ def test_printed_network_tends_to_the_limit(case: Wide) -> Iterator[Evidence]:
     "recursion-as-printed",
     source="[RN] eq. 5",
     examples=2,
+    evaluations=FEW_EVALUATIONS,
     first=PAPER_SETTING,
     erratum=errata.minus_in_the_recursion,
 )

@@ -10,7 +10,7 @@ from torch import Tensor
 from rntk_verify import Evidence, bounded, cases, claim, drawn, premise, rate
 from rntk_verify.verify.strategies import depths, dims, points
 
-from ..common import replicate_count
+from ..common import AT_THESE_SIZES, FEW_EVALUATIONS, replicate_count
 from . import faults
 from .inputs import Architecture
 from .layers import layers, new_network
@@ -20,7 +20,11 @@ MARGIN = 0.05
 
 
 @claim(
-    "layer-norms", source="[RN] Lemmas 7.5, 7.8, 7.9", examples=2, fault=faults.growing_embedding
+    "layer-norms",
+    source="[RN] Lemmas 7.5, 7.8, 7.9",
+    examples=2,
+    evaluations=32,
+    fault=faults.growing_embedding,
 )
 @cases(depth=depths(most=4))
 def test_layers_have_their_natural_size(
@@ -52,7 +56,9 @@ def test_layers_have_their_natural_size(
     widths = [32, 128, 512]
     samples = np.array([[sizes(width) for width in widths] for _ in range(replicates)])
     for index, what in enumerate(["‖α‖", "1/‖α‖", "‖δ‖/√m", "‖∇f‖ of a layer"]):
-        yield case.on_widths(bounded(what, widths, samples[..., index], margin=MARGIN), widths)
+        yield case.on_widths(
+            bounded(what, widths, samples[..., index], margin=MARGIN, **AT_THESE_SIZES), widths
+        )
 
 
 def lemmas(p: float) -> dict[str, tuple[float, float]]:
@@ -79,13 +85,23 @@ def exponents(case: Perturbed, regimes: dict[str, Regime]) -> Iterator[Evidence]
         for j, (name, (power, logs)) in enumerate(lemmas(regime.power).items()):
             what = f"exponent of {name}{label}"
             exponent = rate(
-                what, widths, samples[..., i, j], at_most=power, log_power=logs, margin=MARGIN
+                what,
+                widths,
+                samples[..., i, j],
+                at_most=power,
+                log_power=logs,
+                margin=MARGIN,
+                **AT_THESE_SIZES,
             )
             yield case.on_widths(exponent, widths)
 
 
 @claim(
-    "perturbation-stability", source="[RN] 7.12–7.16", examples=1, fault=faults.units_on_the_kink
+    "perturbation-stability",
+    source="[RN] 7.12–7.16",
+    examples=1,
+    evaluations=FEW_EVALUATIONS,
+    fault=faults.units_on_the_kink,
 )
 def test_layers_are_stable_under_weight_changes(case: Perturbed) -> Iterator[Evidence]:
     """When the weights move by $τ ∝ m^{1/4}$, each layer's vectors and the kernel move as little as
@@ -97,7 +113,13 @@ def test_layers_are_stable_under_weight_changes(case: Perturbed) -> Iterator[Evi
     yield from exponents(case, {"": Regime(size=1 / 4, power=1 / 4, shift=0)})
 
 
-@claim("near-holder", source="[RN] 7.20–7.24", examples=1, fault=faults.growing_embedding)
+@claim(
+    "near-holder",
+    source="[RN] 7.20–7.24",
+    examples=1,
+    evaluations=FEW_EVALUATIONS,
+    fault=faults.growing_embedding,
+)
 def test_layers_are_stable_when_the_input_moves_too(case: Perturbed) -> Iterator[Evidence]:
     """The same bounds hold when $x$ also moves by $O(1/m)$, down to $τ ∝ m^{−1/2}$, where that move
     matters.

@@ -21,6 +21,7 @@ from rntk_verify import (
     with_probability,
 )
 
+from ..common import AT_THESE_SIZES
 from . import faults
 from .inputs import dense_width
 from .subject import ResidualSubject
@@ -43,7 +44,11 @@ def images(subject: ResidualSubject, rng: np.random.Generator, width: int, count
 
 
 @claim(
-    "gaussian-norms", source="[RN] Lemma 7.3, Cor. 7.4", examples=4, fault=faults.doubled_variance
+    "gaussian-norms",
+    source="[RN] Lemma 7.3, Cor. 7.4",
+    examples=4,
+    evaluations=32,
+    fault=faults.doubled_variance,
 )
 def test_spectral_norms_have_gaussian_tails(
     subject: ResidualSubject,
@@ -69,11 +74,15 @@ def test_spectral_norms_have_gaussian_tails(
     scaled = torch.stack(
         [torch.linalg.matrix_norm(weights(subject, rng, m, 24), 2) / m**0.5 for m in widths], dim=1
     )
-    yield bounded("‖W‖/√m", widths, scaled, margin=0.1)
+    yield bounded("‖W‖/√m", widths, scaled, margin=0.1, of="typical")
 
 
 @claim(
-    "norm-preservation", source="[RN] Lemmas 7.6, 7.7", examples=4, fault=faults.doubled_variance
+    "norm-preservation",
+    source="[RN] Lemmas 7.6, 7.7",
+    examples=4,
+    evaluations=32,
+    fault=faults.doubled_variance,
 )
 def test_layers_preserve_norms(
     subject: ResidualSubject,
@@ -99,7 +108,13 @@ def test_layers_preserve_norms(
         )
 
 
-@claim("sign-flips", source="[RN] Lemma 7.10", examples=4, fault=faults.doubled_variance)
+@claim(
+    "sign-flips",
+    source="[RN] Lemma 7.10",
+    examples=4,
+    evaluations=32,
+    fault=faults.doubled_variance,
+)
 def test_small_perturbations_flip_few_signs(
     subject: ResidualSubject,
     rng: np.random.Generator,
@@ -119,7 +134,7 @@ def test_small_perturbations_flip_few_signs(
     flips = (cost[:, :, None] <= deltas**2).sum(dim=1)
     expected = (3 / math.pi) ** (1 / 3) * width * delta ** (2 / 3)
     yield on_average("flips over the formula", flips[:, -1] / expected, exactly=1, margin=0.05)
-    yield rate("exponent in δ", deltas, flips, exactly=2 / 3, margin=0.05)
+    yield rate("exponent in δ", deltas, flips, exactly=2 / 3, margin=0.05, **AT_THESE_SIZES)
 
 
 def largest_sparse_form(matrix: Tensor, sparsity: int) -> Tensor:

@@ -80,6 +80,9 @@ def check(
             min=1e-12, max=0.5, help="Chance that sampling noise refutes any true claim of the run."
         ),
     ] = Options.false_refutations,
+    evaluations: Annotated[
+        int | None, typer.Option(min=0, help="How many a claim may spend on more samples.")
+    ] = None,
 ) -> None:
     """Give each claim a verdict.
 
@@ -107,6 +110,7 @@ def check(
             ignore=tuple(ignore or ()),
             keep=tuple(keep or ()),
             header=header,
+            evaluations=evaluations,
         )
         earlier = Report.read(baseline) if baseline else None
         report = _run(ids, options, out, earlier, retry=counterexamples.stored_for(options, out))

@@ -4,12 +4,11 @@ themselves.
 
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from rntk_verify import __version__
 from rntk_verify.checking.catalogue import BUILT_IN, select
@@ -22,11 +21,16 @@ from rntk_verify.verify.claims.declaration import Claim
 from rntk_verify.verify.claims.loading import claims_in, source_digest
 from rntk_verify.verify.evidence import statistics
 
-ALPHA, TRIALS = 0.002, 20_000  # about the level at which a quick run judges an interval
+ALPHA, RUNS = 0.01, 5000
+COUNTS = 8, 32, 256, 2048
+# Each has the mean 1.
 NOISES = {
-    "normal": lambda rng, shape: rng.standard_normal(shape),
-    "exponential": lambda rng, shape: rng.exponential(size=shape) - 1,
-    "log-normal": lambda rng, shape: rng.lognormal(size=shape) - np.exp(0.5),
+    "Gaussian": lambda rng, shape: 1 + rng.standard_normal(shape),
+    "exponential": lambda rng, shape: rng.exponential(size=shape),
+    "log-normal, σ = 1": lambda rng, shape: rng.lognormal(-1 / 2, 1, shape),
+    "log-normal, σ = 2": lambda rng, shape: rng.lognormal(-2, 2, shape),
+    "Pareto, index 2.5": lambda rng, shape: 0.6 * (1 + rng.pareto(2.5, shape)),
+    "0-1, chance 1%": lambda rng, shape: 100.0 * (rng.random(shape) < 0.01),
 }
 
 
@@ -55,7 +59,7 @@ def cells(
         cell("smallest_fault", c.id, seed) for seed in fault_seeds[:1] for c in claims if _size(c)
     ]
     return found + [
-        Cell(f"{__name__}:coverage", 1, {"noise": noise, "seed": seeds[0]}) for noise in NOISES
+        Cell(f"{__name__}:coverage", 2, {"noise": noise, "seed": seeds[0]}) for noise in NOISES
     ]
 
 
@@ -86,33 +90,21 @@ def smallest_fault(*, source: str, code: str, claim: str, **options: object) -> 
     return [{"planted": planted, "smallest": smallest}]
 
 
-def coverage(*, noise: str, seed: int, device: str) -> list[Row]:
-    """How often each interval misses a known answer."""
-    rng, x = stream(seed, "coverage", noise), np.log([1, 4, 16])
+def coverage(*, noise: str, seed: int, device: str, runs: int = RUNS) -> list[Row]:
+    """How often the interval of a mean lies wholly below the truth, and wholly above it.
 
-    def misses(intervals: Iterator[statistics.Interval], truth: float) -> int:
-        return sum(not low <= truth <= high for _, low, high in intervals)
-
-    found = {}
-    for count in (12, 32):
-        samples = NOISES[noise](rng, (TRIALS, count, 3))
-        found["mean", count] = misses(
-            (statistics.mean_interval(sample[:, 0], ALPHA) for sample in samples), 0
-        )
-        # As in a width sweep, the smallest size is the noisiest, so the noise's skew does not
-        # cancel.
-        found["exponent", count] = misses(
-            (statistics.slope_interval(x, y * [2, 1, 1] - x, ALPHA) for y in samples), -1
-        )
-    if noise == "normal":
-        counts = rng.binomial(200, 0.97, TRIALS).tolist()
-        found["probability", 200] = misses(
-            (statistics.frequency_interval(k, 200, ALPHA) for k in counts), 0.97
-        )
-    return [
-        {"estimator": name, "replicates": count, "misses": value}
-        for (name, count), value in found.items()
-    ]
+    Either gives both wrong verdicts: it refutes a bound that is just true, and supports the
+    opposite bound that is just false.
+    """
+    rng, rows = stream(seed, "coverage", noise), []
+    for count in COUNTS:
+        below = above = 0
+        for _ in range(runs):
+            with suppress(statistics.TooLittleSpread):
+                _, low, high = statistics.mean_interval(NOISES[noise](rng, count), ALPHA)
+                below, above = below + (high < 1), above + (low > 1)
+        rows.append({"replicates": count, "below": below / runs, "above": above / runs})
+    return rows
 
 
 def _share(count: int, total: int) -> str:
@@ -147,9 +139,9 @@ def tables(rows: list[Row]) -> Iterator[str]:
             _share(caught, len(controls)),
         )
         yield f"| {id} | {' | '.join(shares)} | {size} |"
-    yield f"\n| interval | noise | replicates | misses, of a nominal {ALPHA:.1%} |"
-    yield "|---|---|--:|---|"
-    for row in (row for row in rows if "estimator" in row):
-        noise = "binomial" if row["estimator"] == "probability" else row["noise"]
-        share = row["misses"] / TRIALS
-        yield f"| {row['estimator']} | {noise} | {row['replicates']} | {share:.2%} |"
+    counts = " | ".join(f"n = {count}" for count in COUNTS)
+    yield f"\n| misses below, above; {ALPHA:.0%} nominal | {counts} |"
+    yield "|---|" + "--:|" * len(COUNTS)
+    for noise, found in grouped([row for row in rows if "below" in row], "noise").items():
+        misses = (f"{row['below']:.2%}, {row['above']:.2%}" for row in found)
+        yield f"| {noise} | {' | '.join(misses)} |"

@@ -39,6 +39,7 @@ class Options:
     ignore: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     header: bool | None = None
+    evaluations: int | None = None
 
     @property
     def own(self) -> list[str]:
@@ -49,8 +50,9 @@ class Options:
         require_known(self.profile, list(Profile), "profile")
         for verdict in self.fail_on:
             require_known(verdict, list(Verdict), "verdict in fail_on")
-        if isinstance(self.seed, bool) or not isinstance(self.seed, Integral) or self.seed < 0:
-            raise UsageError(f"the seed must be an integer from 0 up, got {self.seed!r}")
+        for name, count in (("the seed", self.seed), ("evaluations", self.evaluations or 0)):
+            if isinstance(count, bool) or not isinstance(count, Integral) or count < 0:
+                raise UsageError(f"{name} must be an integer from 0 up, got {count!r}")
         if not (
             isinstance(self.false_refutations, Real)
             and 1e-12 <= float(self.false_refutations) <= 0.5

@@ -51,6 +51,7 @@ class Result:
     premises: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)  # those of --data, --kernel and --model
     choices: str = ""  # what Hypothesis chose in drawing the counterexample
+    evaluations: int = 0  # of the cases, and of those again that needed more samples
 
     @property
     def caveat(self) -> str:

@@ -7,12 +7,13 @@ import torch
 from scipy import stats
 
 import rntk_verify as rv
-from rntk_verify.verify.evidence.statistics import frequency_interval, mean_interval, slope_interval
+from rntk_verify.experiments import calibration
+from rntk_verify.verify.evidence.statistics import frequency_interval, mean_interval
 
 SIZES = 2.0 ** np.arange(4, 10)
 
 
-def noisy(exponent, noise, replicates=20):
+def noisy(exponent, noise, replicates=1000):
     return SIZES**exponent * np.exp(
         noise * np.random.default_rng(0).standard_normal((replicates, len(SIZES)))
     )
@@ -41,7 +42,7 @@ def noisy(exponent, noise, replicates=20):
         (rv.positive("x", -1e-3, rounding=1e-9), "refuted"),
         (rv.rate("x", SIZES, noisy(-0.5, 0.1), at_most=-0.2), "supported"),
         (rv.rate("x", SIZES, noisy(-0.1, 0.1), at_most=-0.2), "refuted"),
-        (rv.rate("x", SIZES, noisy(-0.5, 9.0), at_most=-0.2), "inconclusive"),
+        (rv.rate("x", SIZES, noisy(-0.5, 9.0, 20), at_most=-0.2), "inconclusive"),
         (rv.rate("x", SIZES, noisy(-0.5, 0.1), at_least=-0.2), "refuted"),
         (rv.rate("x", SIZES, noisy(-0.5, 0.1), exactly=-0.5, margin=0.05), "supported"),
         (rv.rate("x", SIZES, noisy(-0.7, 0.1), exactly=-0.5, margin=0.05), "refuted"),
@@ -49,7 +50,7 @@ def noisy(exponent, noise, replicates=20):
             rv.rate("x", SIZES, np.log(SIZES) / SIZES, exactly=-1, margin=1e-9, log_power=1),
             "supported",
         ),
-        (rv.rate("x", SIZES, np.log(SIZES) / SIZES, exactly=-1, margin=0.1), "refuted"),
+        (rv.rate("x", SIZES, np.log(SIZES) / SIZES, exactly=-1, margin=0.1), "inconclusive"),
         (rv.rate("x", SIZES, 1 / SIZES + 0.01, at_most=-0.5), "inconclusive"),
         (rv.rate("x", SIZES, 1 / SIZES, at_most=-0.5, rounding=0.01), "inconclusive"),
         (rv.bounded("x", SIZES, noisy(0, 0.1), margin=0.05), "supported"),
@@ -91,29 +92,42 @@ def test_evidence_that_could_not_fail_is_an_error(build):
 
 
 def test_intervals_match_scipy():
-    samples = np.array([-3, -1, -0.5, 0.5, 1, 3]) + 2  # without skewness
-    assert mean_interval(samples, 0.01)[1:] == pytest.approx(
-        stats.ttest_1samp(samples, 0).confidence_interval(0.99)
-    )
+    samples = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
+    low, high = stats.ttest_1samp(samples, 0).confidence_interval(0.99)
+    found = mean_interval(samples, 0.01)
+    assert 1.01 * low < found.low <= low and high <= found.high < 1.01 * high
     for successes in (0, 3, 20):
         exact = stats.binomtest(successes, 20).proportion_ci(0.99)
         assert frequency_interval(successes, 20, 0.01)[1:] == pytest.approx(exact)
 
 
-def test_slope_interval_covers_when_sizes_share_their_noise():
-    rng, x = np.random.default_rng(0), np.log(SIZES)
-    intervals = [
-        slope_interval(x, rng.standard_normal((5, 6)).cumsum(axis=1) - x, 0.1) for _ in range(2000)
+@pytest.mark.parametrize("noise", calibration.NOISES)
+def test_means_keep_their_level(noise):
+    for row in calibration.coverage(noise=noise, seed=1, device="cpu", runs=600):
+        assert max(row["below"], row["above"]) <= 0.02, row
+
+
+def test_a_stated_range_covers_what_no_sample_shows():
+    evidence = rv.on_average("x", np.zeros(500), at_most=0.1, within=(0, 1))
+    assert evidence.judge(1e-3).verdict == "supported"
+    assert rv.on_average("x", np.zeros(500), at_most=0.1, within=(0, 99)).judge(1e-3).reason
+    with pytest.raises(ValueError, match="must lie within"):
+        rv.on_average("x", [0, 1, 2], at_most=1, within=(0, 1))
+
+
+def test_exponents_cover_when_sizes_share_their_noise():
+    rng = np.random.default_rng(0)
+    walks = (np.exp(rng.standard_normal((8, 6)).cumsum(axis=1)) / SIZES for _ in range(300))
+    found = [
+        rv.rate("x", SIZES, y, exactly=-1, margin=1e-9, of="typical").judge(0.05) for y in walks
     ]
-    assert np.mean([low <= -1 <= high for _, low, high in intervals]) == pytest.approx(
-        0.91, abs=0.025
-    )
+    assert sum(each.verdict == "refuted" for each in found) <= 15
 
 
 def test_limits_from_tensors_are_stored_as_plain_numbers():
-    finding = rv.on_average("m", [1, 2, 3], at_most=torch.tensor(50.0), margin=np.float32(1)).judge(
-        0.01
-    )
+    finding = rv.on_average(
+        "m", [1, 2, 3] * 9, at_most=torch.tensor(50.0), margin=np.float32(1)
+    ).judge(0.01)
     assert (
         finding.verdict == "supported" and json.loads(json.dumps(finding.details))["at_most"] == 50
     )

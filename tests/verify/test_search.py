@@ -2,6 +2,7 @@ import json
 import math
 import random
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import Annotated
 
 import numpy as np
@@ -110,7 +111,7 @@ def test_without_an_allowance_rounding_refutes_nothing(body, verdict):
 
 @pytest.mark.parametrize(("shift", "verdict"), [(5, "error"), (1.5, "inconclusive")])
 def test_a_violation_that_fresh_samples_contradict_is_never_support(shift, verdict):
-    shifts, noise = iter([shift, 0.5]), np.linspace(-1.7, 1.7, 99)
+    shifts, noise = chain([shift], repeat(0.5)), np.linspace(-1.7, 1.7, 99)
     result = check(lambda: rv.on_average("m", noise + next(shifts), at_most=1), {"n": 1})
     assert result.verdict == verdict and ("flaky" in result.reason) == (verdict == "error")
 
@@ -227,14 +228,16 @@ def test_sampled_refutation_is_not_shrunk():
     result = check(
         lambda n, rng: seen.append(n) or rv.on_average("m", rng.standard_normal(99) + 5, at_most=1)
     )
-    assert result.verdict == "refuted" and "fresh" in result.reason and len(seen) == 2
+    assert result.verdict == "refuted" and "fresh" in result.reason and len(set(seen)) == 1
 
 
 def test_true_claim_on_its_boundary_is_never_refuted():
     def body(n, rng):
         return rv.on_average("m", rng.standard_normal(10), at_most=0)
 
-    assert {check(body, examples=100, seed=seed).verdict for seed in range(20)} == {"inconclusive"}
+    assert {
+        check(body, examples=100, seed=seed, evaluations=200).verdict for seed in range(20)
+    } == {"inconclusive"}
 
 
 def test_unmet_premise_is_inconclusive_with_its_reason():

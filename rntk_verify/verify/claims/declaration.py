@@ -22,6 +22,7 @@ class Claim(Generic[S]):
     body: Body
     source: str
     examples: int
+    evaluations: int | None
     stream: str
     first: dict[str, Any]
     subject: type[S] | S | None
@@ -86,6 +87,7 @@ def claim(
     *,
     source: str = "",
     examples: int = 100,
+    evaluations: int | None = None,
     first: dict[str, Any] | None = None,
     subject: type[S] | S | None = None,
     fault: Callable[[S], S] | None = None,
@@ -100,6 +102,8 @@ def claim(
 
     Args:
         examples: the number of cases in the quick profile.
+        evaluations: how many more the quick profile may spend on samples, while a verdict is
+            open. By default 2,000, or 256 for a costly claim: one with up to four `examples`.
         first: fixes some inputs of one more case, which is tried first.
         subject: a dataclass, or an instance of one, that holds the objects under test. By default
             it is the annotation of the parameter `subject`, and without one `rntk_verify.Subject`.
@@ -120,6 +124,8 @@ def claim(
     if fault and erratum:
         raise ValueError(f"{id} has a fault and an erratum, whose control is the repaired form")
     count = require_integer(examples, "examples", most=10**6)
+    if evaluations is not None:
+        require_integer(evaluations, "evaluations", least=0)
 
     def declare(body: Body) -> Claim[S]:
         parameters, hints, groups = _parameters(body)
@@ -134,6 +140,7 @@ def claim(
             body=body,
             source=source,
             examples=count,
+            evaluations=evaluations,
             stream=stream or id,
             first=first or {},
             subject=annotated if subject is None else subject,

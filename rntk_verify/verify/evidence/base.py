@@ -1,9 +1,11 @@
 """What all evidence shares, and the forms that judge nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,19 +13,39 @@ from rntk_verify.inputs import Array, as_tensor, require_finite
 from rntk_verify.verify.verdicts import Finding, shown
 
 
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """Independent rows. Those of two evaluations may be pooled if they have one `question`."""
+
+    rows: np.ndarray
+    question: Hashable
+    # The number in each row that the verdict turns on.
+    score: Callable[[np.ndarray], np.ndarray] = lambda rows: rows
+
+
 @dataclass(frozen=True)
 class Evidence:
     """What a claim returns or yields.
 
-    `judge` takes the chance with which a sampled interval may miss.
+    `assess` takes the rows of the `replicates`, and the chance with which an interval may miss.
     """
 
-    judge: Callable[[float], Finding]
-    sampled: bool = False
+    assess: Callable[[Any, float], Finding]
+    replicates: Replicates | None = None
 
     @classmethod
     def of(cls, finding: Finding) -> "Evidence":
-        return cls(lambda _: finding)
+        return cls(lambda *_: finding)
+
+    @property
+    def sampled(self) -> bool:
+        return self.replicates is not None
+
+    def judge(self, alpha: float) -> Finding:
+        return self.assess(self.replicates and self.replicates.rows, alpha)
+
+    def amended(self, change: Callable[[Finding], Finding]) -> "Evidence":
+        return replace(self, assess=lambda rows, alpha: change(self.assess(rows, alpha)))
 
 
 class PremiseUnmet(Exception):

@@ -1,5 +1,6 @@
 """Two-sided confidence intervals that miss with probability `alpha`."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy import special
 
 FEW = 30  # exceptions to a common value: with fewer, their number is the larger uncertainty
+_TAIL = 2.0  # With FEW, the least that keeps the level for log-normal noise with σ = 2.
 
 
 class Interval(NamedTuple):
@@ -19,14 +21,19 @@ class TooLittleSpread(Exception):
     """The samples say nothing of how large another value could be."""
 
 
-def mean_interval(samples: np.ndarray, alpha: float) -> Interval:
+def require_replicates(count: int) -> None:
+    if count < 3:
+        raise ValueError(f"an interval needs at least 3 replicates, got {count}")
+
+
+def mean_interval(samples: np.ndarray, alpha: float, wary: bool = True) -> Interval:
     """For the mean of independent samples.
 
     Two values get an exact interval. Where one value is the rule, the chance of an exception and
-    the exceptions' mean are bounded apart. Otherwise it is Student's.
+    the exceptions' mean are bounded apart. A few samples of a heavy tail can look light, so a
+    `wary` interval gives their tails more room.
     """
-    if (count := len(samples)) < 3:
-        raise ValueError(f"an interval needs at least 3 replicates, got {count}")
+    require_replicates(count := len(samples))
     values, repeats = np.unique(samples, return_counts=True)
     common = float(values[repeats.argmax()])
     exceptions = samples[samples != common] - common
@@ -34,10 +41,10 @@ def mean_interval(samples: np.ndarray, alpha: float) -> Interval:
     if len(values) == 2 and (len(exceptions) > 1 or set(values) == {0, 1}):
         chance, size = frequency_interval(len(exceptions), count, alpha), exceptions[:1]
     elif not rare:
-        return _student_interval(samples, alpha)
+        return smooth_interval(samples, alpha, 1 + wary * (FEW / count) ** 3)
     elif len(exceptions) >= 3:
         chance = frequency_interval(len(exceptions), count, alpha / 2)
-        size = np.array(_student_interval(exceptions, alpha / 2))
+        size = np.array(smooth_interval(exceptions, alpha / 2))
     else:
         raise TooLittleSpread(f"{repeats.max()} of its {count} samples are equal")
     shifts = np.outer(chance, size)
@@ -46,25 +53,49 @@ def mean_interval(samples: np.ndarray, alpha: float) -> Interval:
     )
 
 
-def _student_interval(samples: np.ndarray, alpha: float) -> Interval:
-    """With its long side stretched by the skewness: the first Cornish–Fisher term."""
+def student_quantile(count: int, alpha: float) -> float:
+    return float(-special.stdtrit(count - 1, alpha / 2))
+
+
+def smooth_interval(samples: np.ndarray, alpha: float, doubt: float = 1) -> Interval:
+    """Student's, with each side stretched by the skewness and by what its tail may still hide.
+
+    `doubt` multiplies the latter.
+    """
     count, mean, deviation = len(samples), float(samples.mean()), float(samples.std(ddof=1))
-    t = float(-special.stdtrit(count - 1, alpha / 2))
+    t, error = student_quantile(count, alpha), deviation / count**0.5
     skewness = float((((samples - mean) / deviation) ** 3).mean()) if deviation else 0.0
-    error = deviation / count**0.5
-    stretch = skewness * (2 * t * t + 1) / (6 * count**0.5)
-    below, above = t - min(stretch, 0), t + max(stretch, 0)
-    return Interval(mean, mean - error * below, mean + error * above)
+    stretch = skewness * (2 * t * t + 1) / (6 * count**0.5)  # the first Cornish–Fisher term
+    rising = np.sort(samples)
+    below = error * (t - min(stretch, 0)) + doubt * _unseen_tail(-rising[::-1], alpha)
+    above = error * (t + max(stretch, 0)) + doubt * _unseen_tail(rising, alpha)
+    return Interval(mean, mean - below, mean + above)
 
 
-def slope_interval(x: np.ndarray, y: np.ndarray, alpha: float) -> Interval:
-    """For the mean least-squares slope of the rows of `y`, which must be independent."""
-    if len(y) < 3:
-        raise ValueError(f"an interval needs at least 3 replicates, got {len(y)}")
-    if (y == y[0]).all():
-        raise TooLittleSpread(f"its {len(y)} replicates are equal")
-    centred = x - x.mean()
-    return _student_interval(y @ centred / (centred @ centred), alpha)
+def _unseen_tail(rising: np.ndarray, alpha: float) -> float:
+    """How much values above the largest sample could add to the mean.
+
+    They may have a chance of log(2/α)/n. Their size is taken from the largest sample, times a
+    factor that grows with Hill's index of the largest ones. On 32 samples that is about 0.3 for
+    a Gaussian, 0.8 for an exponential, and 1.6 for a log-normal with σ = 2.
+    """
+    heights = rising[rising > rising[0]] - rising[0]
+    if len(heights) < 2:
+        return 0.0
+    top = min(len(heights) // 2, round(3 * len(heights) ** 0.5))
+    threshold, upper = float(heights[-top - 1]), heights[-top:]
+    index = float(np.log(upper).mean()) - math.log(threshold)
+    size = float(upper[-1] - threshold) * _TAIL * min(index, 3) ** 2
+    return math.log(2 / alpha) / len(rising) * size
+
+
+def ranged_interval(samples: np.ndarray, alpha: float, low: float, high: float) -> Interval:
+    """For samples of any law on [low, high]: the empirical Bernstein bound of Maurer and Pontil."""
+    require_replicates(count := len(samples))
+    mean, logarithm = float(samples.mean()), math.log(4 / alpha)
+    half = math.sqrt(2 * samples.var(ddof=1) * logarithm / count)
+    half += 7 * (high - low) * logarithm / (3 * (count - 1))
+    return Interval(mean, max(low, mean - half), min(high, mean + half))
 
 
 @lru_cache(maxsize=4096)  # SciPy finds each end by a root search.

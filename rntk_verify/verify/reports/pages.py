@@ -20,7 +20,8 @@ from rntk_verify.verify.verdicts import Result, describe_case
 def command(result: Result, options: Options) -> str:
     """The command that repeats one claim."""
     words = ["rntk-verify", "check", *options.files, result.id, "--seed", str(options.seed)]
-    for name in ("profile", "device", "data", "kernel", "model", "label", "false_refutations"):
+    objects, budgets = ("data", "kernel", "model", "label"), ("false_refutations", "evaluations")
+    for name in ("profile", "device", *objects, *budgets):
         if (value := getattr(options, name)) != getattr(Options, name):
             words += [f"--{name.replace('_', '-')}", str(value)]
     for name in ("ignore", "keep"):

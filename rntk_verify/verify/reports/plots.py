@@ -17,7 +17,7 @@ def rate_plot(finding: Finding) -> dict[str, Any] | None:
     the mean point.
     """
     details = finding.details
-    if "sizes" not in details:
+    if "sizes" not in details or "interval" not in details:
         return None
     power = details["log_power"]
     xs = [math.log(size) for size in details["sizes"]]
@@ -30,7 +30,8 @@ def rate_plot(finding: Finding) -> dict[str, Any] | None:
     def line(slope: float) -> list[tuple[float, float]]:
         return [(x, centre[1] + slope * (x - centre[0])) for x in ends]
 
-    low, high = map(line, details["interval"])
+    estimate = finding.value or 0
+    low, high = (line(min(max(end, estimate - 3), estimate + 3)) for end in details["interval"])
     claimed = [line(slope) for slope in {details["at_least"], details["at_most"]} - {None}]
     heights = ys + [y for drawn in (low, high, *claimed) for _, y in drawn]
     floor, ceiling = min(heights) - 0.05, max(heights) + 0.05

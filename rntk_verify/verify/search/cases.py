@@ -20,6 +20,8 @@ from rntk_verify.verify.search.supplies import Supplies
 Case: TypeAlias = dict[str, Any]
 REPEAT = "draw no."  # In a case: it is evaluated once more, on other random numbers.
 FEW_EXAMPLES = 4  # Claims with no more are costly: they get random cases, and no shrinking.
+EVALUATIONS, COSTLY_EVALUATIONS = 2000, 256
+_MORE_SAMPLES = {Profile.QUICK: 1, Profile.STANDARD: 10, Profile.THOROUGH: 100}
 _EFFORT = {Profile.QUICK: (1, 1), Profile.STANDARD: (5, 2), Profile.THOROUGH: (25, 4)}
 
 
@@ -45,6 +47,21 @@ class CaseSource:
         examples = (self.rows and self.rows.examples) or self.claim.examples
         if_cheap, if_costly = _EFFORT[Profile(self.options.profile)]
         return examples * (if_costly if examples <= FEW_EXAMPLES else if_cheap)
+
+    @property
+    def evaluations(self) -> int:
+        """How many may be spent on more samples."""
+        in_quick = self.claim.evaluations
+        in_quick = (
+            (COSTLY_EVALUATIONS if self.costly else EVALUATIONS) if in_quick is None else in_quick
+        )
+        by_default = in_quick * _MORE_SAMPLES[Profile(self.options.profile)]
+        return by_default if self.options.evaluations is None else self.options.evaluations
+
+    @property
+    def floor(self) -> int:
+        """A cheap claim does not end on fewer replicates, which could all miss a rare value."""
+        return 0 if self.costly else 1000
 
     @property
     def data_use(self) -> str:

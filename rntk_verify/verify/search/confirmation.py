@@ -1,14 +1,18 @@
 """A violation counts only once it has shown again: on fresh samples, or with a refined subject."""
 
+import math
 from dataclasses import replace
+from typing import TypeAlias
 
 from hypothesis.errors import UnsatisfiedAssumption
 
 from rntk_verify.verify.evidence.base import PremiseUnmet
-from rntk_verify.verify.search.cases import CaseSource
+from rntk_verify.verify.search.cases import Case, CaseSource
 from rntk_verify.verify.search.evaluation import Evaluation, evaluate
+from rntk_verify.verify.search.pooling import MOST_BYTES, Pool
 from rntk_verify.verify.verdicts import Finding, Verdict, by_name
 
+Key: TypeAlias = tuple[str, int]
 _NO_ACCIDENT = 1e-9  # Intervals at this level that do not meet show that the claim is at fault.
 
 
@@ -16,43 +20,76 @@ class FlakyClaim(Exception):
     """Two evaluations of one case disagree by more than chance explains."""
 
 
-def resampled(source: CaseSource, first: Evaluation, budget: float) -> Evaluation:
-    """With each sampled refutation replaced by what fresh samples make of it."""
+def resampled(source: CaseSource, first: Pool, budget: float) -> list[Finding]:
+    """With each sampled refutation replaced by what a pool of fresh samples makes of it."""
     findings = by_name(first.findings)
     doubted = [key for key, found in findings.items() if _refutes(found) and found.sampled]
     if not doubted:
-        return first
+        return first.findings
     try:
-        second = evaluate(source, first.case, budget, fresh=True)
+        second = Pool(
+            source,
+            evaluate(source, first.first.case, fresh=True),
+            budget,
+            fresh=True,
+            cases=first.cases,
+        )
     except (PremiseUnmet, UnsatisfiedAssumption):
-        second = replace(first, evidence=[], findings=[])
-    fresh = by_name(second.findings)
+        fresh = {}
+    else:
+        for key in doubted if first.evaluations == 1 else ():
+            _require_agreement(key, first, second)
+        fresh = _settled(second, doubted)
     for key in doubted:
         before, now = findings[key], fresh.get(key)
         if now is None or "interval" not in now.details:
-            findings[key] = _doubted(
-                before, "fresh samples gave no such evidence; try another seed"
-            )
-            continue
-        wide = [_wide_interval(evaluation, key) for evaluation in (first, second)]
-        disagreement = f"it was {before.measured}, and {now.measured} on fresh samples"
-        if not _refutes(now) and max(low for low, _ in wide) > min(high for _, high in wide):
-            raise FlakyClaim(
-                f"{before.what} is flaky: {disagreement}. Samples must be independent: "
-                "draw what they share as an input, and keep no state between calls"
-            )
-        unsettled = _doubted(now, f"{disagreement}; more replicates would settle it")
-        findings[key] = now if _refutes(now) else unsettled
-    return replace(first, findings=list(findings.values()))
+            reason = "fresh samples gave no such evidence; try another seed"
+            findings[key] = _doubted(before, reason)
+        else:
+            reason = f"{_disagreement(before, now)}; more replicates would settle it"
+            findings[key] = now if _refutes(now) else _doubted(now, reason)
+    return list(findings.values())
 
 
-def confirmed(source: CaseSource, first: Evaluation, budget: float) -> tuple[list[Finding], str]:
+def _settled(pool: Pool, keys: list[Key]) -> dict[Key, Finding]:
+    """Grow the pool until it refutes one of these, or leaves none of them open."""
+    source = pool.source
+    while True:
+        findings = by_name(pool.findings)
+        mine = [findings[key] for key in keys if key in findings]
+        few = any(found.details.get("replicates", math.inf) < source.floor for found in mine)
+        open_ = not any(map(_refutes, mine)) and any("needed" in found.details for found in mine)
+        left = source.evaluations + 1 - pool.evaluations
+        if not (few or open_) or not (
+            count := pool.step(source.floor, left, MOST_BYTES - pool.bytes)
+        ):
+            return findings
+        pool.grow(count)
+
+
+def _require_agreement(key: Key, first: Pool, second: Pool) -> None:
+    before, now = (by_name(pool.findings).get(key) for pool in (first, second))
+    if before is None or now is None or _refutes(now) or "interval" not in now.details:
+        return
+    lows, highs = zip(*(_wide_interval(pool, key) for pool in (first, second)), strict=True)
+    if max(lows) > min(highs):
+        raise FlakyClaim(
+            f"{before.what} is flaky: {_disagreement(before, now)}. Samples must be independent: "
+            "draw what they share as an input, and keep no state between calls"
+        )
+
+
+def _disagreement(before: Finding, now: Finding) -> str:
+    return f"it was {before.measured}, and {now.measured} on fresh samples"
+
+
+def confirmed(source: CaseSource, case: Case, first: list[Finding]) -> tuple[list[Finding], str]:
     """The findings that stand, and which confirmation ran. Sampled ones have had theirs."""
-    findings = by_name(first.findings)
+    findings = by_name(first)
     exact = [key for key, found in findings.items() if _refutes(found) and not found.sampled]
     if not exact:
-        return first.findings, "confirmed on fresh samples"
-    again = by_name(evaluate(source, first.case, budget).findings)
+        return first, "confirmed on fresh samples"
+    again = _findings(evaluate(source, case))
     if not any(_refutes(again.get(key)) for key in exact):
         raise FlakyClaim(
             f"{exact[0][0]} is flaky: it was {findings[exact[0]].measured}, but held when the case "
@@ -64,7 +101,7 @@ def confirmed(source: CaseSource, first: Evaluation, budget: float) -> tuple[lis
             "a violation vanished in higher precision: the fast code or the rounding is at fault"
         )
         try:
-            finer = by_name(evaluate(source, first.case, budget, refined=True).findings)
+            finer = _findings(evaluate(source, case, refined=True))
         except Exception as obstacle:
             finer, doubt = {}, f"a violation could not be confirmed: {obstacle}"
         standing = [key for key in exact if _refutes(finer.get(key))]
@@ -84,9 +121,12 @@ def _can_refine(subject: object) -> bool:
     return hasattr(subject, "refined") and subject.refined() is not subject
 
 
-def _wide_interval(evaluation: Evaluation, key: tuple[str, int]) -> list[float]:
-    place = list(by_name(evaluation.findings)).index(key)
-    return evaluation.evidence[place].judge(_NO_ACCIDENT).details["interval"]
+def _findings(evaluation: Evaluation) -> dict[Key, Finding]:
+    return by_name(evaluation.judged(piece, _NO_ACCIDENT) for piece in evaluation.evidence)
+
+
+def _wide_interval(pool: Pool, key: Key) -> list[float]:
+    return _findings(pool.first)[key].details["interval"]
 
 
 def _numbers(finding: Finding | None) -> object:

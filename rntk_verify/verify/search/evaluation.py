@@ -1,9 +1,9 @@
 """One call of a claim on one case. Its samples depend on the seed, the claim and the case alone."""
 
 import json
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,43 +22,44 @@ from rntk_verify.verify.verdicts import Finding, Verdict
 class Evaluation:
     case: Case
     evidence: list[Evidence]
-    findings: list[Finding]
     random: bool  # whether the claim drew any random number
+
+    def judged(self, piece: Evidence, alpha: float) -> Finding:
+        found = replace(piece.judge(alpha), case=self._values)
+        if found.verdict != Verdict.REFUTED:
+            return found
+        return allowing_for(found, max(_sizes(list(self.case.values())), default=0.0))
+
+    @cached_property
+    def _values(self) -> dict[str, Any]:
+        return stored(self.case)
+
+    @cached_property
+    def exact(self) -> list[Finding]:
+        """The findings that have no sampling error."""
+        return [self.judged(piece, 1) for piece in self.evidence if not piece.sampled]
 
     @property
     def violated_exactly(self) -> bool:
-        return any(
-            found.verdict == Verdict.REFUTED and not found.sampled for found in self.findings
-        )
+        return any(found.verdict == Verdict.REFUTED for found in self.exact)
 
     @property
     def nearness(self) -> float:
         """The largest share of a bound that was used."""
-        bounded = (found for found in self.findings if found.details.get("bound"))
+        bounded = (found for found in self.exact if found.details.get("bound"))
         return max((found.severity for found in bounded), default=0.0)
 
 
 def evaluate(
-    source: CaseSource, case: Case, budget: float, *, fresh: bool = False, refined: bool = False
+    source: CaseSource, case: Case, *, fresh: bool = False, refined: bool = False
 ) -> Evaluation:
-    """`budget` is the chance, at most, that sampling noise refutes the claim if it is true."""
-    claim, values = source.claim, stored(case)
-    labels = source.options.seed, claim.stream, json.dumps(values), fresh
+    labels = source.options.seed, source.claim.stream, json.dumps(stored(case)), fresh
     rng = stream(*labels)
     start = rng.bit_generator.state
     supplied = {"subject": source.subject(refined), "rng": rng} | source.supplies.fixtures
     with seeded_globals(new_seed(stream(*labels, "globals")), source.supplies.device) as used:
-        evidence = claim.call(source.arguments(case) | supplied)
-        random = used() or rng.bit_generator.state != start
-    # A false refutation needs two independent intervals to miss, so each gets the root of its
-    # share.
-    intervals = (source.examples + 1) * max(1, sum(piece.sampled for piece in evidence))
-    alpha = math.sqrt(budget / intervals)
-    findings = [replace(piece.judge(alpha), case=values) for piece in evidence]
-    if any(found.verdict == Verdict.REFUTED for found in findings):
-        size = max(_sizes(list(case.values())), default=0.0)
-        findings = [allowing_for(found, size) for found in findings]
-    return Evaluation(case, evidence, findings, random)
+        evidence = source.claim.call(source.arguments(case) | supplied)
+        return Evaluation(case, evidence, random=used() or rng.bit_generator.state != start)
 
 
 def _sizes(value: Any) -> Iterator[float]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from hypothesis.errors import UnsatisfiedAssumption
@@ -19,11 +19,18 @@ from rntk_verify.verify.search.confirmation import confirmed, resampled
 from rntk_verify.verify.search.evaluation import Evaluation, evaluate
 from rntk_verify.verify.search.exploration import Next, hunt, sample
 from rntk_verify.verify.search.internals import current_choices
+from rntk_verify.verify.search.pooling import MOST_BYTES, Pool
 from rntk_verify.verify.search.stored_cases import stored
 from rntk_verify.verify.verdicts import Finding, Result, Verdict
 
 SHRINKS_PER_EXAMPLE = 10
 _WEIGHT = {None: 0, Verdict.SUPPORTED: 1, Verdict.INCONCLUSIVE: 2, Verdict.REFUTED: 3}
+
+
+class Violation(NamedTuple):
+    evaluation: Evaluation
+    choices: str  # Hypothesis's, in drawing the case
+    findings: list[Finding] | None = None  # if they are sampled, and fresh samples agree
 
 
 class Search:
@@ -36,7 +43,10 @@ class Search:
         self.unmet: Counter[str] = Counter()
         self.cases = self.shrinks = 0
         self.latest: Case = {}
-        self.violation: tuple[Evaluation, str] | None = None  # with Hypothesis's choices
+        self.violation: Violation | None = None
+        self.open: dict[Pool, str] = {}  # cases that want more samples, with their choices
+        self.spent = self.too_rare = 0
+        self.missing = 0.0  # evaluations that open cases wanted when the budget ended
         self.worth_repeating: list[tuple[Case, str]] = []
 
     def run(self, known: Sequence[dict[str, Any]] = (), replay: Case | None = None) -> Result:
@@ -49,7 +59,8 @@ class Search:
                 self._search()
             else:
                 self._visit(self.source.replayed(replay), "")
-            outcome = self._confirm(*self.violation) if self.violation else self._conclude()
+            self._settle()
+            outcome = self._confirm(self.violation) if self.violation else self._conclude()
         except (Exception, SystemExit) as error:
             outcome = self._failure(error)
         finally:
@@ -59,6 +70,7 @@ class Search:
             premises=list(premises),
             cases=self.cases,
             cases_outside_premise=self.unmet.total(),
+            evaluations=self.cases + self.spent,
             data=self.source.data_use,
             unused=self.source.supplies.unused,
             seconds=round(time.perf_counter() - started, 3),
@@ -81,7 +93,7 @@ class Search:
             # An erratum keeps the paper's case. Otherwise the search may find one that it can
             # shrink.
             keep = source.costly or self.claim.erratum
-            if self.violation and (keep or not self.violation[0].violated_exactly):
+            if self.violation and (keep or not self.violation.evaluation.violated_exactly):
                 return
         explore = sample if source.costly else hunt
         explore(source.strategy({}), self._visit_drawn, source.examples, new_seed(seeds))
@@ -102,44 +114,93 @@ class Search:
         """Take in one case, and say how near it came to a bound."""
         self.latest = case
         try:
-            evaluation = evaluate(self.source, case, self.budget)
+            evaluation = evaluate(self.source, case)
         except PremiseUnmet as premise:
             self.cases += 1
             self.unmet[str(premise)] += 1
             return 0.0
         self.cases += 1
         if evaluation.violated_exactly:
-            self.violation = evaluation, choices
+            self.violation = Violation(evaluation, choices)
             return Next.SHRINK
-        evaluation = resampled(self.source, evaluation, self.budget)
-        if any(found.verdict == Verdict.REFUTED for found in evaluation.findings):
-            self.violation = evaluation, choices
-            return Next.STOP  # Shrinking would test many more intervals, and end on the unluckiest.
         if evaluation.random and not any(piece.sampled for piece in evaluation.evidence):
             self.worth_repeating.append((case, choices))
-        for found in evaluation.findings:
+        self._review(Pool(self.source, evaluation, self.budget), choices)
+        # Shrinking would test many more intervals, and end on the unluckiest.
+        return Next.STOP if self.violation else evaluation.nearness
+
+    def _review(self, pool: Pool, choices: str) -> None:
+        """Keep the case open if more samples could change its findings, and else take those."""
+        self.open.pop(pool, None)
+        if pool.violation:
+            self.violation = Violation(pool.violation, choices)
+        elif pool.refuted:
+            findings = resampled(self.source, pool, self.budget)
+            if any(found.verdict == Verdict.REFUTED for found in findings):
+                self.violation = Violation(pool.first, choices, findings)
+            else:
+                self._record(findings)
+        elif pool.shortfall(self._floor) > 1 and self._room > pool.bytes:
+            self.open[pool] = choices
+        else:
+            self._record(pool.findings)
+
+    @property
+    def _floor(self) -> float:
+        return self.source.floor / self.cases
+
+    @property
+    def _room(self) -> int:
+        return MOST_BYTES - sum(pool.bytes for pool in self.open)
+
+    def _settle(self) -> None:
+        """Spend the evaluations on the open cases: first on those that are cheapest to settle."""
+        while self.open and not self.violation:
+            pool = min(self.open, key=lambda pool: (pool.only_rare, _cost(pool, self._floor)))
+            left = self.source.evaluations - self.spent
+            hopeless = pool.only_rare and _cost(pool, 0) > 2 * left
+            count = 0 if hopeless else pool.step(self._floor, left, self._room)
+            if count:
+                self.latest, before = pool.first.case, pool.evaluations
+                pool.cases = self.cases
+                pool.grow(count)
+                self.spent += pool.evaluations - before
+                self._review(pool, self.open[pool])
+            else:
+                del self.open[pool]
+                self._record(pool.findings)
+                if not pool.only_rare:
+                    self.missing += pool.evaluations * (pool.shortfall(0) - 1)
+
+    def _record(self, findings: list[Finding]) -> None:
+        self.too_rare += any(found.details.get("rare") for found in findings)
+        for found in findings:
+            if found.details.get("rare"):  # It says nothing, so some other case must.
+                found = replace(found, verdict=None, measured="")
             self.worst[found.what] = max(self.worst.get(found.what, found), found, key=_gravity)
-        self.counts.update({found.what for found in evaluation.findings if found.measured})
-        return evaluation.nearness
+        tested = (found for found in findings if found.measured and not found.details.get("rare"))
+        self.counts.update({found.what for found in tested})
 
     def _shrink(self, case: Case, choices: str) -> float | Next:
         self.shrinks += 1
         if self.shrinks > SHRINKS_PER_EXAMPLE * self.source.examples:
             return Next.STOP
         try:
-            evaluation = evaluate(self.source, case, self.budget)
+            evaluation = evaluate(self.source, case)
         except Exception:  # A case that crashes, or lies outside the premise, is no smaller one.
             return 0.0
         if not evaluation.violated_exactly:
             return evaluation.nearness
-        self.violation = evaluation, choices
+        self.violation = Violation(evaluation, choices)
         return Next.SHRINK
 
-    def _confirm(self, evaluation: Evaluation, choices: str) -> dict[str, Any]:
+    def _confirm(self, violation: Violation) -> dict[str, Any]:
+        evaluation, choices, findings = violation
         self.latest = evaluation.case
-        if evaluation.violated_exactly:
-            evaluation = resampled(self.source, evaluation, self.budget)
-        findings, reason = confirmed(self.source, evaluation, self.budget)
+        findings = findings or resampled(
+            self.source, Pool(self.source, evaluation, self.budget), self.budget
+        )
+        findings, reason = confirmed(self.source, evaluation.case, findings)
         refuted = any(found.verdict == Verdict.REFUTED for found in findings)
         return {
             "verdict": Verdict.REFUTED if refuted else Verdict.INCONCLUSIVE,
@@ -152,6 +213,9 @@ class Search:
     def _conclude(self) -> dict[str, Any]:
         findings = [replace(found, cases=self.counts[what]) for what, found in self.worst.items()]
         doubts = [f"{found.what}: {found.reason}" for found in findings if found.reason]
+        if doubts and self.missing:
+            enough = int(float(f"{1.5 * (self.spent + self.missing):.2g}"))
+            doubts.append(f"--evaluations {enough} would draw them")
         if 2 * (outside := self.unmet.total()) > self.cases:
             premise = self.unmet.most_common(1)[0][0]
             doubts.insert(0, f"the premise failed in {outside} of {self.cases} cases: {premise}")
@@ -161,7 +225,9 @@ class Search:
             pins = ", ".join(self.source.pins)
             doubts = [f"the misprint did not show with {pins} fixed; other values would settle it"]
         verdict = Verdict.INCONCLUSIVE if doubts else Verdict.SUPPORTED
-        return {"verdict": verdict, "reason": "; ".join(doubts), "findings": findings}
+        untested = [f"{self.too_rare} of {self.cases} cases were too rare to test"]
+        reason = "; ".join(doubts or untested * bool(self.too_rare))
+        return {"verdict": verdict, "reason": reason, "findings": findings}
 
     def _failure(self, error: BaseException) -> dict[str, Any]:
         # On the CPU, torch reports want of memory as a plain RuntimeError.
@@ -178,6 +244,11 @@ class Search:
             "reason": f"{type(error).__name__}: {error}",
             "findings": [Finding("error", Verdict.ERROR, details=details)],
         }
+
+
+def _cost(pool: Pool, floor: float) -> float:
+    """About how many evaluations it takes in all."""
+    return pool.evaluations * pool.shortfall(floor)
 
 
 def _gravity(finding: Finding) -> tuple[int, bool, float]:
