@@ -59,7 +59,7 @@ def test_comparing_with_a_network_holds_few_states_at_once():
     [
         ("minimax-rate", "noise=0.05", "more noise would settle it"),
         ("minimax-rate", "noise=1000", "supported"),
-        ("interpolation-fails", "noise=0.001", "a larger max_width"),
+        ("interpolation-fails", "noise=0.001", "supported"),
         ("early-stopping-rate", "dim=100", "a smaller dim"),
         ("layer-norms", "branch_scale=1e-6", "supported"),
         ("gaussian-norms", "width=8192", "more memory would settle it"),

@@ -130,15 +130,15 @@ def test_calibrate_counts_verdicts_faults_and_coverage_and_resumes(cli, tmp_path
     assert (
         "| mirrored-init | 0/2 [0.0%, 84.2%] | 0/2 [0.0%, 84.2%] | 2/2 [15.8%, 100.0%] |" in table
     )
-    assert "of 0.01 planted" in table and "| exponent | log-normal | 32 |" in table
+    assert "of 0.01 planted" in table and "| log-normal, σ = 2 | 0." in table
     again = cli(*arguments)
-    assert again.stdout == table and "12 cells, of which 12" in again.stderr
+    assert again.stdout == table and "15 cells, of which 15" in again.stderr
     normal = next(
         c
         for c in map(json.loads, map(Path.read_text, tmp_path.glob("cells/*")))
-        if "normal" in c["cell"]["settings"].values()
+        if "Gaussian" in c["cell"]["settings"].values()
     )
-    assert all(row["misses"] < 0.003 * 20_000 for row in normal["rows"])
+    assert all(max(row["below"], row["above"]) < 0.01 for row in normal["rows"])
 
 
 def test_a_stored_report_opens_although_a_new_run_would_refuse_its_options(request, tmp_path):

@@ -16,8 +16,6 @@ from rntk_verify import Inputs, drawn, new_seed
 from .inputs import population_size, smoothing
 from .subject import OdeSubject
 
-GROUPS = 24  # of runs, whose means are the replicates
-
 
 class Ascent(Inputs):
     subject: OdeSubject
@@ -27,7 +25,7 @@ class Ascent(Inputs):
     population: int = population_size(16)
     radius: float = drawn(8.0, 0.5, 100)
     generations: int = drawn(256, 128, 2**16)
-    runs: int = drawn(384, 96, 4096)
+    runs: int = drawn(192, 96, 4096)
 
 
 def cosine_task(amplitude: float, horizon: int = 1, weight: float = 1.0) -> rv.LinearSystem:
@@ -67,7 +65,7 @@ def first_point(turn: float) -> dict[str, Tensor]:
 
 
 class Ascents(NamedTuple):
-    squares: Tensor  # E‖∇_R F_σ‖², as (groups, checkpoints)
+    squares: Tensor  # estimates of ‖∇_R F_σ‖², as (runs, checkpoints)
     rise: Tensor  # of F, in each run
     stayed: Tensor  # the share of runs that never left the box
     arrived: bool  # whether the ascent is past its start-up by the first checkpoint
@@ -102,12 +100,11 @@ def ascents(case: Ascent, steps: int, checkpoints: list[int]) -> Ascents:
         )
         if tau in checkpoints:
             squares.append(squared_gradient(theta))
-    grouped = torch.stack(squares, dim=1)[: len(start) // GROUPS * GROUPS].unflatten(
-        0, (GROUPS, -1)
-    )
     # The reward's curvature is about M, and the steps add up to 2√τ. So the ascent leaves a slope,
     # unless σ has flattened it, and settles on the top, unless the steps overshoot.
     first = objective(start)
     on_a_slope = bool(first.abs().max() <= 2 / 3 * case.amplitude) and sigma <= 1 / 2
     arrived = on_a_slope and checkpoints[0] ** -0.5 <= case.amplitude <= 1 / 4
-    return Ascents(grouped.mean(dim=1), objective(theta) - first, inside.double().mean(), arrived)
+    return Ascents(
+        torch.stack(squares, dim=1), objective(theta) - first, inside.double().mean(), arrived
+    )

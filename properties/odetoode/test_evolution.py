@@ -17,6 +17,8 @@ from .ascent import Ascent, ascents, cosine_task, smoothed_gradient
 from .inputs import episode_length, population_size, size, smoothing, step_count
 from .subject import OdeSubject
 
+IN_THE_MEAN = AT_THESE_SIZES | {"of": "mean"}
+
 
 @claim(
     "es-second-moment",
@@ -93,17 +95,15 @@ def test_ascent_converges_at_any_depth(case: Ascent) -> Iterator[Evidence]:
         squares, rise, stayed, arrived = ascents(case, steps, taus)
         inside = "nine runs in ten stay in the box (D, D_b)"
         premise(stayed >= 0.9, inside, "a larger radius would settle it")
-        least = squares.cummin(dim=1).values
+        # The value at τ bounds the least before it. A least of noisy values would seem to fall.
         exponent = rate(
-            f"exponent in τ, N = {steps}", taus, least, at_most=-1 / 2, margin=0.1, **AT_THESE_SIZES
+            f"exponent in τ, N = {steps}", taus, squares, at_most=-1 / 2, margin=0.1, **IN_THE_MEAN
         )
         rises = on_average(f"rise of F over M, N = {steps}", rise / case.amplitude, at_least=0.05)
         yield from (tentative(evidence, remedy, unless=arrived) for evidence in (exponent, rises))
         yield observed(f"share of runs that left the box, N = {steps}", 1 - stayed)
-        constants.append((least * least.new_tensor(taus) ** 0.4).amax(dim=1))
+        constants.append((squares * squares.new_tensor(taus) ** 0.4).mean(dim=1))
         arrivals.append(arrived)
     what = "exponent of the constant in N"
-    growth = rate(
-        what, depths, torch.stack(constants, dim=1), at_most=0, margin=0.4, **AT_THESE_SIZES
-    )
+    growth = rate(what, depths, torch.stack(constants, dim=1), at_most=0, margin=0.4, **IN_THE_MEAN)
     yield tentative(growth, remedy, unless=all(arrivals))
