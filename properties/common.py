@@ -32,3 +32,12 @@ def tentative(evidence: Evidence, remedy: str, unless: bool = False) -> Evidence
         return replace(found, verdict=Verdict.INCONCLUSIVE, reason=reason)
 
     return evidence if unless else evidence.amended(softened)
+
+
+def widths_that_ran(widths: list[int]) -> Evidence:
+    return Evidence.of(Finding("widths", None, ", ".join(map(str, widths))))
+
+
+def three_widths(most: int) -> Any:
+    """An input after `max_width`."""
+    return drawn(lambda max_width: [max_width // 16, max_width // 4, max_width], 1, most)

@@ -98,6 +98,8 @@ def promote(**tensors: Tensor) -> list[Tensor]:
 
 
 def require_finite(values: Tensor, name: str) -> Tensor:
+    if not values.is_floating_point() or math.isfinite(values.detach().sum().item()):
+        return values  # The sum takes no memory, but may have overflowed.
     finite = values.isfinite()
     if not finite.all():
         index = (~finite).nonzero()[0].tolist()

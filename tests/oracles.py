@@ -55,3 +55,26 @@ def jacobian(net, x):
 
 def randn(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+
+
+def kernel_by_autograd(model, x, y=None):
+    """From one backward pass for each example and output, in float64 and eval mode."""
+    modes = {part: part.training for part in model.modules()}
+    weights = [weight for weight in model.eval().parameters() if weight.requires_grad]
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+
+    def jacobian(examples):
+        def gradient(value):
+            parts = torch.autograd.grad(value, weights, retain_graph=True, materialize_grads=True)
+            return torch.cat([part.to_dense().flatten() for part in parts]).double()
+
+        rows = (model(row[None].clone()).flatten() for row in examples)
+        return torch.stack([torch.stack([gradient(value) for value in row]) for row in rows])
+
+    first = jacobian(x)
+    kernel = torch.einsum("iap,jbp->ijab", first, first if y is None else jacobian(y))
+    for part, training in modes.items():
+        part.training = training
+    for buffer, before in buffers:
+        buffer.data.copy_(before)
+    return kernel.squeeze(dim=(2, 3))

@@ -64,9 +64,10 @@ CALLS = {
     rv.observed: {"what": "x", "value": 1.0},
     rv.rate: {"what": "x", "sizes": SIZES, "values": SAMPLES, "at_least": 0.0, "at_most": 1.0},
     rv.bounded: {"what": "x", "sizes": SIZES, "values": SAMPLES, "margin": 0.1},
+    rv.converges: {"what": "x", "sizes": SIZES, "values": SAMPLES, "to": 1.0},
     rv.on_average: {"what": "x", "samples": SAMPLES, "exactly": 1.0, "margin": 0.1},
     rv.with_probability: {"what": "x", "held": [True], "at_least": 0.5},
-    rv.claim: {"id": "c", "accepts": "model"},
+    rv.claim: {"id": "c", "evaluations": 9, "accepts": "model"},
     rv.check_claim: {
         "claim": CLAIM,
         "seed": 0,
@@ -85,6 +86,7 @@ MAY_BE_NEGATIVE = {
     "at_most",
     "log_power",
     "phase",
+    "to",
     "angle",
     "drift",
 }
@@ -104,7 +106,7 @@ def bad_values(function, name, good):
     if type(good) is int:
         return [-1, 2.5, math.nan, "3", True] + [10**30] * (not {name, full_name} & MAY_BE_HUGE)
     if type(good) is float:
-        negative = name not in MAY_BE_NEGATIVE or function is rv.with_probability
+        negative = name not in MAY_BE_NEGATIVE
         return (
             [math.nan, -math.inf, "3"]
             + [-1.0] * negative

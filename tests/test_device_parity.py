@@ -12,6 +12,7 @@ from rntk_verify.kernels import gram, gram_device
 from rntk_verify.odetoode.manifolds import Stiefel
 
 from .kernels.test_residual_ntk import ACCURACY, by_angles, clusters, dtypes
+from .networks.test_layers import problem as layer_problem
 from .odetoode.test_orthogonal import problem
 from .oracles import randn
 
@@ -239,3 +240,13 @@ def test_a_network_that_draws_on_the_device():
     x = rv.sample_sphere(4, 3).to(DEVICE)
     assert torch.equal(net.tangent_kernel(x), again.tangent_kernel(x))
     assert (net.tangent_kernel(x) - net.limit_kernel(x)).abs().max() < 12 / 512**0.5
+
+
+@pytest.mark.parametrize("name", ["conv2d", "batch norm", "encoder", "gru", "tied", "bilinear"])
+@pytest.mark.usefixtures("device")
+def test_layers(name):
+    model, x = layer_problem([name], tokens="tied")
+    expected = rv.tangent_kernel(model, x)
+    found = rv.tangent_kernel(model.to(DEVICE), x.to(DEVICE))
+    assert found.is_cuda
+    torch.testing.assert_close(found.cpu(), expected, rtol=0, atol=1e-10)

@@ -1,5 +1,6 @@
 """The laws on kernels and models whose true verdicts are known."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -67,3 +68,35 @@ def test_a_kernel_that_vanishes_with_the_width_does_not_converge():
 
     result = rv.check_claim(LAWS["kernel-gap-init"], model=MeanField, settings={"replicates": 48})
     assert result.verdict == "refuted"
+
+
+class Small(torch.nn.Module):
+    """Two outputs, from images of shape (2, 3, 3) or from four tokens."""
+
+    def __init__(self, width, tokens):
+        super().__init__()
+        self.tokens, shape = tokens, (9, width) if tokens else (width, 2, 3, 3)
+        self.first = torch.nn.Parameter(torch.randn(shape))
+        self.last = torch.nn.Parameter(torch.randn(4 * width if tokens else width, 2))
+
+    def forward(self, x):
+        functional = torch.nn.functional
+        hidden = (
+            functional.embedding(x, self.first)
+            if self.tokens
+            else functional.conv2d(x, self.first) / 4
+        )
+        return hidden.relu().flatten(1) @ self.last / len(self.last) ** 0.5
+
+
+@pytest.mark.parametrize("tokens", [False, True])
+@pytest.mark.parametrize("id", ["kernel-gap-init", "lazy-weights"])
+def test_models_of_images_and_tokens_take_their_shape_from_the_data(id, tokens):
+    rng = np.random.default_rng(0)
+    data = rng.integers(1, 9, (30, 4)) if tokens else rng.normal(size=(30, 2, 3, 3))
+    settings = {"widths": "48,192,768", "replicates": 8}
+    result = rv.check_claim(
+        LAWS[id], model=lambda dim, width, seed: Small(width, tokens), data=data, settings=settings
+    )
+    assert result.verdict == "supported" and not result.unused, result.reason
+    assert "48, 192, 768" in [found.measured for found in result.findings]

@@ -3,9 +3,10 @@
 import math
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ import numpy as np
 import torch
 
 import rntk_verify as rv
+from benchmarks.peers.module_libraries import LIBRARIES
 from benchmarks.peers.timing import Timed, timed
 from benchmarks.suites import plain
 from benchmarks.suites.feature import distance
 from benchmarks.suites.inputs import network_training, path_problem, regression
+from benchmarks.suites.modules import module_problem
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,7 @@ def tangent_kernel(bench: Bench) -> Iterator[Row]:
     )
     ours = bench.timed(lambda: net.tangent_kernel(x))
     yield compare(
-        work, "torch.func", ours, bench.timed(lambda: plain.tangent_kernel(net, x)), 25, 1e-4
+        work, "torch.func", ours, bench.timed(lambda: plain.kernel_by_jacobian(net, x)), 25, 1e-4
     )
     if bench.peer_python:
         weights = torch.stack(list(net.parameters())).detach()
@@ -121,6 +124,42 @@ def tangent_kernel(bench: Bench) -> Iterator[Row]:
             "tangent_kernel", x=x, inner=weights[::2], outer=weights[1::2], **frozen
         )
         yield compare(work, "neural-tangents", ours, theirs, 25, 1e-4)
+
+
+def module_kernel(bench: Bench) -> Iterator[Row]:
+    """Against the faster form of torch.func, and the fastest installed library that agrees.
+
+    Values are compared relative to the largest.
+    """
+    forms = {
+        "torch.func, Jacobian": plain.kernel_by_jacobian,
+        "torch.func, NTK-vector": plain.kernel_by_products,
+    }
+    libraries = {name: kernel for name, kernel in LIBRARIES.items() if find_spec(name)}
+    for name, count, target in (
+        ("MLP 784-1024-1024-1", 256, 100),
+        ("MLP 784-1024-1024-10", 32, 100),
+        ("ResNet-18", 64, 20),
+        ("transformer", 64, 3),
+        ("MLP 3-64-1", 500, 1),
+    ):
+        net, x = (part.to(bench.device) for part in module_problem(name, count))
+        ours = bench.timed(lambda: rv.tangent_kernel(net, x))
+        work, size = f"tangent kernel of {name}, n = {count}, float32", ours.value.max().item()
+        for peers, goal in (forms, target), (libraries, None):
+            rows = []
+            for peer, kernel in peers.items():
+                try:
+                    once = bench.timed(lambda: kernel(net, x), budget=0, least=1, warm=True)
+                except Exception as error:
+                    print(f"{peer} cannot do {name}: {error!r:.120}", file=sys.stderr)
+                    continue
+                near = all(once.seconds < 2 * row.peer_seconds for row in rows)
+                theirs = bench.timed(lambda: kernel(net, x), warm=True) if near else once
+                row = compare(work, peer, ours, theirs, goal, 1e-3)
+                rows.append(replace(row, difference=row.difference / size))
+            agreeing = [row for row in rows if goal or row.difference <= row.tolerance]
+            yield from sorted(agreeing, key=lambda row: row.peer_seconds)[:1]
 
 
 def kernel_draw(bench: Bench) -> Iterator[Row]:
@@ -279,6 +318,7 @@ GROUPS = [
     gram,
     compiled_gram,
     tangent_kernel,
+    module_kernel,
     kernel_draw,
     kernel_flow,
     network_flow,

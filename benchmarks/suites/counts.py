@@ -58,6 +58,7 @@ CASES: dict[str, Callable[[], Run]] = {
     "kernel draw": feature(kernels.KernelDraw, "m=4096"),
     "tangent kernel": feature(networks.TangentKernel, "n=8 m=64"),
     "tangent kernel of a module": feature(networks.GenericTangentKernel, "n=4 m=16"),
+    "tangent kernel of a ResNet": feature(networks.ModuleKernel, "n=4: ResNet-18"),
     "policy gradient": feature(networks.PolicyGradient, "n=16 h=16"),
     "residual training": feature(networks.ResidualTraining, "n=150 m=96"),
     "convolutional training": feature(networks.ConvolutionalTraining, "batch=4"),

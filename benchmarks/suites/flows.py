@@ -73,7 +73,7 @@ class NetworkFlow(Feature):
 
 
 class ModuleFlow(Feature):
-    """The same for a module whose Jacobian must be formed.
+    """The same for a module whose factors are read from autograd's graph.
 
     The oracle is the factorised flow of the network in it.
     """

@@ -7,6 +7,7 @@ import rntk_verify as rv
 from . import plain
 from .feature import Feature, Work, distance, grid, sizes
 from .inputs import normal
+from .modules import module_problem
 
 
 class TangentKernel(Feature):
@@ -21,7 +22,7 @@ class TangentKernel(Feature):
         )
         return Work(
             lambda: net.tangent_kernel(x),
-            lambda gram: distance(gram[:2, :2], plain.tangent_kernel(net, x[:2].double())),
+            lambda gram: distance(gram[:2, :2], plain.kernel_by_jacobian(net, x[:2].double())),
         )
 
 
@@ -39,6 +40,29 @@ class GenericTangentKernel(Feature):
             lambda: rv.tangent_kernel(net, x),
             lambda gram: distance(gram, net.tangent_kernel(x.double())),
         )
+
+
+class ModuleKernel(Feature):
+    """The error is relative, on the first two examples."""
+
+    params = grid(
+        "n=500: MLP 3-64-1",
+        "n=256 gated: MLP 784-1024-1024-1",
+        "n=32: MLP 784-1024-1024-10",
+        "n=64: ResNet-18",
+        "n=64: transformer",
+    )
+
+    @staticmethod
+    def prepare(case, place):
+        size, name = case.split(": ")
+        net, x = map(place, module_problem(name, sizes(size)["n"]))
+
+        def error(gram):
+            exact = plain.kernel_by_jacobian(copy.deepcopy(net).double(), x[:2].double())
+            return distance(gram[:2, :2], exact) / exact.abs().max().item()
+
+        return Work(lambda: rv.tangent_kernel(net, x), error)
 
 
 class PolicyGradient(Feature):

@@ -14,16 +14,6 @@ def path(w: Tensor, q: Tensor, n: Tensor, steps: int = 25) -> Tensor:
     return torch.stack(weights, dim=-3)
 
 
-def tangent_kernel(net: nn.Module, x: Tensor) -> Tensor:
-    """By contracting per-sample gradients from torch.func."""
-    parameters = {name: parameter.detach() for name, parameter in net.named_parameters()}
-    gradient = torch.func.grad(
-        lambda parameters, point: torch.func.functional_call(net, parameters, point[None])[0]
-    )
-    blocks = torch.func.vmap(gradient, in_dims=(None, 0))(parameters, x)
-    return sum(block.flatten(1) @ block.flatten(1).T for block in blocks.values())
-
-
 def ntk(u, depth: int, branch_scale: float, xp=torch):
     """The recursion on a matrix of inner products, in torch or in jax.numpy."""
     w, c, total = branch_scale**2 / (1 + branch_scale**2), xp.clip(u, -1, 1), 0
@@ -69,3 +59,34 @@ def member_loop(policy, environment, thetas: Tensor) -> Tensor:
             total = total + reward
         returns.append(total)
     return torch.stack(returns)
+
+
+def _functional(net: nn.Module):
+    parameters = {name: parameter.detach() for name, parameter in net.named_parameters()}
+    return parameters, lambda values, x: torch.func.functional_call(net, values, x)
+
+
+def kernel_by_jacobian(net: nn.Module, x: Tensor) -> Tensor:
+    """For k outputs, as (n, n, k, k), by contracting torch.func's per-sample Jacobians."""
+    parameters, function = _functional(net)
+    jacobian = torch.func.jacrev(lambda values, point: function(values, point[None]).flatten())
+    blocks = torch.func.vmap(jacobian, in_dims=(None, 0))(parameters, x).values()
+    rows = (block.flatten(2).flatten(0, 1) for block in blocks)
+    return by_example(sum(part @ part.T for part in rows), len(x))
+
+
+def kernel_by_products(net: nn.Module, x: Tensor) -> Tensor:
+    """The same by NTK-vector products, one for each column."""
+    parameters, function = _functional(net)
+    outputs, pull_back = torch.func.vjp(lambda values: function(values, x), parameters)
+
+    def column(unit: Tensor) -> Tensor:
+        return torch.func.jvp(lambda values: function(values, x), (parameters,), pull_back(unit))[1]
+
+    units = torch.eye(outputs.numel()).to(x).view(-1, *outputs.shape)
+    return by_example(torch.func.vmap(column, chunk_size=16)(units).flatten(1), len(x))
+
+
+def by_example(matrix: Tensor, count: int) -> Tensor:
+    kernel = matrix.view(count, -1, count, len(matrix) // count).transpose(1, 2)
+    return kernel.squeeze(dim=(2, 3))

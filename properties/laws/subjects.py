@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, Protocol, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
 import rntk_verify as rv
-from rntk_verify.networks.generic import Centred
+from rntk_verify.networks.modules import chosen_output
+from rntk_verify.seeds import standard_normal, torch_stream
 
 KernelFunction: TypeAlias = Callable[..., Tensor]
+_from_zero = partial(rv.NetworkFlow, centred=True)
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class KernelSubject:
 
 
 class Family(Protocol):
-    """Networks of every width that start at f = 0, with the flows that train them."""
+    """Networks of every width, with the flows that train them from f = 0."""
 
     @property
     def device(self) -> torch.device: ...
@@ -35,6 +38,10 @@ class Family(Protocol):
     @property
     def dtype(self) -> torch.dtype:
         """The coarsest in which they can be trained."""
+
+    @property
+    def rows_as_given(self) -> bool:
+        """Whether they take the user's rows as they are, and not their directions."""
 
     @property
     def kernel_flow(self) -> Callable[..., rv.KernelFlow]: ...
@@ -50,6 +57,28 @@ class Family(Protocol):
     def target(self, dim: int, norm: float, seed: int) -> rv.RKHSTarget: ...
 
 
+class OneOutput(nn.Module):
+    """u·f, for a random unit vector u over the outputs of f. It sees a fault in any of them."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = chosen_output(self.model(x), None).reshape(len(x), -1)
+        count = outputs.shape[1]
+        return outputs[:, 0] if count == 1 else outputs @ _direction(count).to(outputs)
+
+    def tangent_kernel(self, x: Tensor, y: Tensor | None = None) -> Tensor:
+        return rv.tangent_kernel(self, x, y)
+
+
+@cache
+def _direction(count: int) -> Tensor:
+    direction = standard_normal(torch_stream(0, "outputs"), count)
+    return direction / direction.norm()
+
+
 @dataclass(frozen=True)
 class ModelSubject:
     """The `Family` of `model(dim, width, seed)`. With no `kernel`, its limit is twice the width."""
@@ -57,16 +86,16 @@ class ModelSubject:
     device: torch.device
     model: Callable[[int, int, int], nn.Module]
     kernel: rv.Kernel | None = None
+    rows_as_given: bool = False
     dtype: torch.dtype = torch.float32
     kernel_flow: Callable[..., rv.KernelFlow] = rv.KernelFlow
-    network_flow: Callable[..., rv.NetworkFlow[Any]] = rv.NetworkFlow
+    network_flow: Callable[..., rv.NetworkFlow[Any]] = _from_zero
 
-    def network(self, dim: int, width: int, seed: int, dtype: torch.dtype) -> Centred:
-        return Centred(self.model(dim, width, seed).to(dtype))
+    def network(self, dim: int, width: int, seed: int, dtype: torch.dtype) -> OneOutput:
+        return OneOutput(self.model(dim, width, seed).to(dtype))
 
     def tangent_kernel(self, dim: int, width: int, seed: int) -> KernelFunction:
-        model = self.model(dim, width, seed).to(self.dtype)
-        return lambda x, y=None: rv.tangent_kernel(model, x, y)
+        return self.network(dim, width, seed, self.dtype).tangent_kernel
 
     def limit(self, dim: int, width: int, seed: int) -> KernelFunction:
         return self.kernel or self.tangent_kernel(dim, 2 * width, seed + 1)

@@ -6,7 +6,7 @@ is measured in every run.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -18,9 +18,10 @@ from torch import Tensor
 
 import rntk_verify as rv
 from rntk_verify import Evidence, Inputs, by_profile, drawn, observed, premise
-from rntk_verify.verify.strategies import dims
+from rntk_verify.data.samples import farthest
+from rntk_verify.verify.strategies import data_rows, dims
 
-from ..common import replicate_count
+from ..common import replicate_count, three_widths, widths_that_ran
 from .subjects import Family, KernelFunction
 
 TOLERANCE = 0.01
@@ -32,7 +33,14 @@ class Regime(Inputs):
     label_norm: float = drawn(0.2, 1e-3, 1e3)  # the target's, in the RKHS
     noise: float = drawn(0.0, 0, 1e3)
     max_width: int = drawn(by_profile(1024, 1024, 2048), 16, 8192)
+    widths: list[int] = three_widths(most=8192)
     replicates: int = replicate_count(32, least=6)
+
+
+class OnData(Regime):
+    """With the user's rows, if there are any, to choose the points from."""
+
+    rows: Tensor | None = drawn(data_rows(48))
 
 
 @dataclass(frozen=True)
@@ -42,26 +50,50 @@ class Problem:
     count: int
     label_norm: float
     noise: float
-    max_width: int
+    widths: tuple[int, ...]
     replicates: int
     seed: int
+    rows: bytes = b""  # the user's, in float64, so that runs can be looked up
 
     @classmethod
     def of(cls, family: Family, regime: Regime) -> "Problem":
         given: dict[str, Any] = {**vars(regime), "family": family, "seed": rv.new_seed(regime.rng)}
+        rows = given.get("rows")
+        given["rows"] = b"" if rows is None else rows.double().cpu().numpy().tobytes()
+        given["widths"] = tuple(sorted(set(regime.widths)))
         return cls(**{field.name: given[field.name] for field in fields(cls)})
+
+    @property
+    def max_width(self) -> int:
+        return self.widths[-1]
+
+    def points(self, count: int, seed: int) -> Tensor:
+        """Well separated, on the family's device."""
+        if not self.rows:
+            return rv.separated_points(count, self.dim, seed=seed).to(self.family.device)
+        rows = torch.from_numpy(np.frombuffer(self.rows).reshape(-1, self.dim).copy())
+        unit = rv.project_to_sphere(rows)
+        chosen = farthest(unit, min(count, len(rows)))
+        return (rows if self.family.rows_as_given else unit)[chosen].to(self.family.device)
 
     def __post_init__(self) -> None:
         clear = self.lambda_0 > 1e-6 * self.gram.trace()
         premise(clear, "λ_0 stands above float32's rounding", "fewer points would settle it")
 
     @cached_property
-    def target(self) -> rv.RKHSTarget:
-        return self.family.target(self.dim, self.label_norm, self.seed)
+    def target(self) -> Callable[[Tensor], Tensor]:
+        if not self.family.rows_as_given:
+            return self.family.target(self.dim, self.label_norm, self.seed)
+        kernel, centres = self.family.limit(self.dim, self.max_width, self.seed), self.points(8, 0)
+        weights = torch.from_numpy(np.random.default_rng(self.seed).normal(size=len(centres))).to(
+            centres
+        )
+        weights *= self.label_norm / (weights @ kernel(centres) @ weights).sqrt()
+        return lambda x: kernel(x, centres) @ weights
 
     @cached_property
     def data(self) -> tuple[Tensor, Tensor]:
-        x = rv.separated_points(self.count, self.dim, seed=self.seed).to(self.family.device)
+        x = self.points(self.count, self.seed)
         return x, rv.add_noise(self.target(x), self.noise, seed=self.seed)
 
     @cached_property
@@ -122,7 +154,7 @@ class Runs(NamedTuple):
 def shared_runs(problem: Problem) -> Runs:
     rng, columns, outside = np.random.default_rng(problem.seed), [], 0.0
     # Narrow networks are noisy and cheap, so a replicate averages several.
-    groups = {problem.max_width // 16: 3, problem.max_width // 4: 1, problem.max_width: 1}
+    groups = dict.fromkeys(problem.widths, 1) | {problem.widths[0]: 3}
     y = problem.data[1]
     needed = (
         (y @ torch.linalg.solve(problem.gram, y)).sqrt().item()
@@ -144,7 +176,8 @@ def shared_runs(problem: Problem) -> Runs:
         )
     kept = np.stack([column[: min(map(len, columns))] for column in columns], axis=1)
     regime = [
-        observed("points n", problem.count),
+        widths_that_ran(list(groups)),
+        observed("points n", len(y)),
         observed("labels' RKHS norm", needed),
         observed("share of runs outside λ_min(K_t) ≥ λ_0/2", outside),
     ]
@@ -171,7 +204,7 @@ def _summarise(problem: Problem, width: int, seed: int) -> Summary:
         problem.lambda_0,
         problem.family.limit(problem.dim, width, seed),
     )
-    probes = rv.separated_points(48, problem.dim, seed=seed).to(x)
+    probes = problem.points(48, seed)
     gram, least, seen = kernel(probes), math.inf, None
     inputs = probes.to(problem.dtype)
     times, fits, extremes = [], [], []
@@ -193,11 +226,12 @@ def _summarise(problem: Problem, width: int, seed: int) -> Summary:
         fits.append(state.network(inputs))
     pair = probes[list(divmod(int(gaps.argmax()), len(probes)))]
     movement, kernel_gap = np.max(extremes, axis=0)
-    f, truth = torch.stack(fits), problem.target(probes)
+    f, truth = torch.stack(fits) - fits[0], problem.target(probes)
     f_limit = problem.family.kernel_flow(kernel, x, y).predict(probes, times)
     risk_gap = ((f - truth).square() - (f_limit - truth).square()).mean(dim=1).abs().max().item()
     distance = (f - f_limit).square().mean(dim=1).max().sqrt().item()
-    kernel_gap = max(kernel_gap, _climb(state.network, kernel, pair, seed, inputs.dtype))
+    if not problem.rows:
+        kernel_gap = max(kernel_gap, _climb(state.network, kernel, pair, seed, inputs.dtype))
     # Relative to the kernel, or one that vanishes with the width would seem to converge.
     return Summary(least, movement, kernel_gap / gram.abs().max().item(), risk_gap, distance)
 

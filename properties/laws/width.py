@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,21 @@ from rntk_verify import (
     drawn,
     new_seed,
     observed,
+    project_to_sphere,
     rate,
 )
 from rntk_verify.verify.strategies import dims, points
 
-from ..common import AT_THESE_SIZES, EPS, FEW_EVALUATIONS, replicate_count
+from ..common import (
+    AT_THESE_SIZES,
+    EPS,
+    FEW_EVALUATIONS,
+    replicate_count,
+    three_widths,
+    widths_that_ran,
+)
 from .subjects import Family, ModelSubject
-from .training import Problem, Regime, require_lazy, shared_runs
+from .training import OnData, Problem, Regime, require_lazy, shared_runs
 
 SHARED: dict[str, Any] = {
     "examples": 1,
@@ -37,7 +46,7 @@ FEW_RUNS = {"max_width": 256, "replicates": 6}
 
 def residual_decay(family: Family, regime: Regime) -> Iterator[Evidence]:
     problem = Problem.of(family, regime)
-    speed, size = problem.lambda_0 / problem.count, problem.data[1].norm().item()
+    speed, size = problem.lambda_0 / len(problem.gram), problem.data[1].norm().item()
 
     def run() -> np.ndarray:
         rows: list[list[float]] = []
@@ -107,12 +116,13 @@ def tangent_kernel_tends_to_a_limit(
     subject: ModelSubject,
     rng: np.random.Generator,
     dim: int = drawn(dims()),
-    x: Tensor = drawn(points(3, 6)),
+    x: Tensor = drawn(replace(points(3, 6), prepare=Tensor.double)),
     max_width: int = drawn(by_profile(2**10, 2**12, 2**14), 16, 2**24),
-    replicates: int = replicate_count(288),
+    widths: list[int] = three_widths(most=2**24),
+    replicates: int = replicate_count(32),
 ) -> Iterator[Evidence]:
     """At the start, $max |k^m − k|/max |k| = O(m^{−1/5})$ over fixed points."""
-    widths = [max_width // 16, max_width // 4, max_width]
+    x, widths = x if subject.rows_as_given else project_to_sphere(x), sorted(set(widths))
 
     def gap(width: int) -> float:
         limit = subject.limit(dim, width, new_seed(rng))(x)
@@ -121,29 +131,30 @@ def tangent_kernel_tends_to_a_limit(
 
     gaps = np.array([[gap(width) for width in widths] for _ in range(replicates)])
     yield rate("width exponent of the relative gap", widths, gaps, at_most=-1 / 5, **AT_THESE_SIZES)
-    yield observed(f"relative gap at width {max_width}", gaps[:, -1].mean())
+    yield observed(f"relative gap at width {widths[-1]}", gaps[:, -1].mean())
+    yield widths_that_ran(widths)
 
 
 @claim("residual-decay", source="for any model", examples=3, accepts="model")
 @cases(**FEW_RUNS)
-def residual_decays_exponentially(subject: ModelSubject, regime: Regime) -> Iterator[Evidence]:
+def residual_decays_exponentially(subject: ModelSubject, regime: OnData) -> Iterator[Evidence]:
     """$‖f_t(X) − y‖² ≤ exp(−λ_0 t/n) ‖y‖²$ while $λ_min(K_t) ≥ λ_0/2$."""
     yield from residual_decay(subject, regime)
 
 
 @claim("lazy-weights", source="for any model", accepts="model", **SHARED)
-def weights_barely_move(subject: ModelSubject, regime: Regime) -> Iterator[Evidence]:
+def weights_barely_move(subject: ModelSubject, regime: OnData) -> Iterator[Evidence]:
     """How far each weight matrix moves in training does not depend on the width."""
     yield from lazy_weights(subject, regime)
 
 
 @claim("kernel-gap-training", source="for any model", accepts="model", **SHARED)
-def kernel_stays_near_its_limit(subject: ModelSubject, regime: Regime) -> Iterator[Evidence]:
+def kernel_stays_near_its_limit(subject: ModelSubject, regime: OnData) -> Iterator[Evidence]:
     """Throughout training, $max |k^m_t − k|/max |k|$ is of order $m^{−1/2}$."""
     yield from kernel_gap(subject, regime)
 
 
 @claim("risk-gap", source="for any model", accepts="model", **SHARED)
-def risk_stays_near_the_kernel_flows(subject: ModelSubject, regime: Regime) -> Iterator[Evidence]:
+def risk_stays_near_the_kernel_flows(subject: ModelSubject, regime: OnData) -> Iterator[Evidence]:
     """The gap between the network's risk and the kernel flow's shrinks with the width."""
     yield from risk_gap(subject, regime)

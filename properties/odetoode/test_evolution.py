@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from .ascent import Ascent, ascents, cosine_task, smoothed_gradient
 from .inputs import episode_length, population_size, size, smoothing, step_count
 from .subject import OdeSubject
 
-IN_THE_MEAN = AT_THESE_SIZES | {"of": "mean"}
+IN_THE_MEAN: dict[str, Any] = AT_THESE_SIZES | {"of": "mean"}
 
 
 @claim(

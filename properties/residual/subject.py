@@ -43,6 +43,7 @@ class Instance:
     subject: ResidualSubject
     depth: int
     branch_scale: float
+    rows_as_given = False
 
     @property
     def kernel(self) -> rv.Kernel:

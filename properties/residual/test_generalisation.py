@@ -44,7 +44,7 @@ def network_follows(case: WithNetwork, t: float) -> Evidence:
     Target and noise are scaled down together, which keeps it lazy and leaves the ratio alone.
     """
     instance, width, scale = case.deep_instance, case.max_width, 0.05 / max(1, 2 * case.noise)
-    small = partial(Problem, instance, case.dim, 8, scale, scale * case.noise, width, 1)
+    small = partial(Problem, instance, case.dim, 8, scale, scale * case.noise, (width,), 1)
 
     def run() -> tuple[float, float]:
         problem, least = small(seed=new_seed(case.rng)), math.inf

@@ -31,6 +31,7 @@ class OwnObjects:
         self.options, self.device = options, device
         self.data = self._dataset(given.get("data", options.data))
         self.objects: dict[str, Any] = {}
+        self.rows_as_given = False  # The model takes images or tokens, and not points on a sphere.
         for name, adopt in (("kernel", self._kernel), ("model", self._model)):
             if (reference := getattr(options, name)) == "":
                 # An unset shell variable must not check our own objects.
@@ -58,7 +59,7 @@ class OwnObjects:
             kernel = self.objects.get("kernel")
             if kernel and (kind is Subject or (claim.accepts and issubclass(kind, Subject))):
                 from_options["kernel"] = lambda depth, branch_scale: kernel
-        offered = from_options | {"device": self.device}
+        offered = from_options | {"device": self.device, "rows_as_given": self.rows_as_given}
         parts = {part.name: offered[part.name] for part in fields(template) if part.name in offered}
         if claim.accepts in self.objects and claim.accepts not in parts:
             raise UsageError(
@@ -97,12 +98,10 @@ class OwnObjects:
         return kernel
 
     def _model(self, build: Callable[[int, int, int], nn.Module]) -> Any:
-        from rntk_verify.networks.generic import tangent_kernel
+        from rntk_verify.checking.models import on_rows
 
         def model(dim: int, width: int, seed: int) -> nn.Module:
-            with seeded_globals(
-                seed, self.device
-            ):  # for models that draw from the global generators
+            with seeded_globals(seed, self.device):  # for models that use the global generators
                 built = build(dim, width, seed % 2**32)
             if not isinstance(built, nn.Module):
                 raise TypeError(f"it must return a torch.nn.Module, got {type(built).__name__}")
@@ -111,8 +110,11 @@ class OwnObjects:
         pinned = str(self.options.settings.get("dim", ""))
         dim = self.data.points.shape[1] if self.data else int(pinned) if pinned.isdigit() else 3
         failure = f"--model {self.options.model} fails at (dim, width) = ({dim}, 64)"
-        _try(lambda: tangent_kernel(model(dim, 64, 0), torch.eye(2, dim)), failure)
-        return model
+        adapt = _try(lambda: on_rows(model(dim, 64, 0), dim, self.data), failure)
+        self.rows_as_given = adapt is not None and "kernel" not in self.objects
+        if adapt and adapt.keywords["tokens"] and "kernel" in self.objects:
+            raise UsageError("--kernel needs points on the sphere, but --model takes tokens")
+        return model if adapt is None else lambda *arguments: adapt(model(*arguments))
 
 
 def _asks_for_a_subject(claim: Claim[Any]) -> bool:

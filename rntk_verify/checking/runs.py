@@ -59,6 +59,7 @@ class Run:
             "dim": data.points.shape[1],
             "labelled": data.labels is not None,
             "columns": data.columns,
+            "as_given": self.own.rows_as_given,
         }
         return {"environment": environment, "data": summary}
 

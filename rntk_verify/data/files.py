@@ -29,6 +29,7 @@ class Dataset:
     points: Tensor
     labels: Tensor | None = None
     columns: dict[str, list[str]] = field(default_factory=dict)
+    shape: tuple[int, ...] = ()  # of one point, before it was flattened
 
 
 def read_dataset(
@@ -64,12 +65,12 @@ def read_dataset(
         raise ValueError(f"{name}: {error}") from error
     points, labels = _checked(content.points, name), content.labels
     if labels is None:
-        return Dataset(points, None, content.roles)
+        return Dataset(points, None, content.roles, content.points.shape[1:])
     if labels.dtype.kind not in "biuf" or labels.shape[:1] != (len(points),):
         expected = f"a number as the label of each of its {len(points)} points"
         raise ValueError(f"{name} must have {expected}, got {labels.shape}")
     numbers = require_finite(as_tensor(labels, "labels"), f"{name}'s labels")
-    return Dataset(points, numbers, content.roles)
+    return Dataset(points, numbers, content.roles, content.points.shape[1:])
 
 
 def _read(path: Path, label: Key | None, header: bool | None) -> Table | Split:

@@ -24,8 +24,13 @@ def separated_points(count: int, dim: int, *, seed: int = 0) -> Tensor:
             torch.stack([radius * turn.cos(), radius * turn.sin(), height], dim=1) @ rotation.T
         )
     candidates = sample_sphere(4 * require_integer(count, "count", most=20_000), dim, seed=seed)
-    chosen, nearness = [], torch.full((len(candidates),), -2.0, dtype=torch.float64)
+    return candidates[farthest(candidates, count)]
+
+
+def farthest(candidates: Tensor, count: int) -> list[int]:
+    """The indices of unit rows, each as far as can be from those before it."""
+    chosen, nearness = [], candidates.new_full((len(candidates),), -2.0)
     for _ in range(count):
         chosen.append(int(nearness.argmin()))
         nearness = torch.maximum(nearness, candidates @ candidates[chosen[-1]])
-    return candidates[chosen]
+    return chosen

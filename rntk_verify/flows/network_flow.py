@@ -1,19 +1,18 @@
 """Gradient flow of a finite network, by an exponential integrator."""
 
-import copy
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from rntk_verify.inputs import Array, as_labelled, as_tensor, require_positive
+from rntk_verify.inputs import Array, as_labelled, require_positive
 from rntk_verify.memory import allocate, require_memory
-from rntk_verify.networks.linearisation import Dense, Linearisation
-from rntk_verify.networks.modules import as_examples
+from rntk_verify.networks.linearisation import Linearisation
+from rntk_verify.networks.modules import Examples, Inputs, RowFunction, Select, copy_of
 from rntk_verify.numerics.spectral import Eigensystem, Noise, as_times
 from rntk_verify.numerics.transfers import download, upload
 from rntk_verify.precision import working_dtype
@@ -38,12 +37,12 @@ class FlowState(Generic[Network]):
 
     @cached_property
     def linearisation(self) -> Linearisation:
-        return self.flow.linearise(self.network, self.flow.x)
+        return self.flow.linearise(replace(self.flow.function, model=self.network), self.flow.x)
 
     @cached_property
     def residual(self) -> Tensor:
         """f_t(X) − y."""
-        return self.linearisation.outputs.double().view(self.flow.y.shape) - self.flow.y
+        return self.linearisation.outputs.double().view(self.flow.y.shape) - self.flow.goal
 
     @cached_property
     def kernel(self) -> Tensor:
@@ -90,13 +89,14 @@ class FlowState(Generic[Network]):
 class NetworkFlow(Generic[Network]):
     """θ′ = −Jᵀ·(f(X) − y)/n: eq. 6 of Lai et al., from `net` as it is now.
 
-    `net` itself is left unchanged.
+    `net` is any module, which runs in eval mode and is itself left unchanged. `x` and `select` are
+    as in `tangent_kernel`, and `y` has shape (n,) or (n, k). With `centred`, f is the network
+    less its outputs at the start, so that it starts from 0 with the same tangent kernel.
 
-    `net` is a `ResidualNetwork`, or any module with one output, which runs in eval mode and has its
-    Jacobian formed. The flow is stiff, so each step solves the linearised flow exactly, and steps
-    grow as far as the change in the kernel allows. `tolerance` bounds each step's error, relative
-    to how far the weights have moved. The steps do not depend on the times that are asked for.
-    Results carry no gradient.
+    The flow is stiff, so each step solves the linearised flow exactly, and steps grow as far as
+    the change in the kernel allows. `tolerance` bounds each step's error, relative to how far the
+    weights have moved. The steps do not depend on the times that are asked for. Results carry no
+    gradient.
 
     >>> from rntk_verify import ResidualNetwork
     >>> net = ResidualNetwork(dim=3, width=128)
@@ -105,37 +105,61 @@ class NetworkFlow(Generic[Network]):
     True
     """
 
-    def __init__(self, net: Network, x: Array, y: Array, *, tolerance: float = 1e-3) -> None:
-        self.linearise: type[Linearisation] = getattr(net, "linearisation", Dense)
+    def __init__(
+        self,
+        net: Network,
+        x: Inputs,
+        y: Array,
+        *,
+        tolerance: float = 1e-3,
+        centred: bool = False,
+        select: Select = None,
+    ) -> None:
+        own = Linearisation if select is not None else getattr(net, "linearisation", Linearisation)
+        self.linearise: type[Linearisation] = own
         self.tolerance = require_positive(tolerance, "tolerance", most=0.1)
-        given = as_examples(x, "x")
-        points, self.y = as_labelled(given.flatten(1), y)
-        self.dtype = working_dtype(points)
-        state = self.linearise.entries(net, len(given))
-        state += sum(weight.numel() for weight in net.parameters())
+        given = Examples.of(x, "x")
+        _, self.y = as_labelled(given.tensors[0].unsqueeze(-1).flatten(1), y)
+        self.dtype, device = working_dtype(given.like), given.like.device
+        if not isinstance(net, nn.Module):
+            raise TypeError(f"net must be a torch.nn.Module, got {type(net).__name__}")
+        # Four states, each with its weights and with factors for every row of every matrix.
+        sides = sum(sum(weight.shape) for weight in net.parameters()) * self.y.numel()
+        state = sides + sum(weight.numel() for weight in net.parameters())
         size = (4 * state + 16 * self.y.numel() ** 2) * self.dtype.itemsize
-        require_memory(size, given.device, f"this network's flow on {len(given)} points")
-        self.start = copy.deepcopy(net).to(given.device, self.dtype).eval()
-        rows = given.to(self.dtype, copy=True) if given.is_floating_point() else given
-        self.x = self.linearise.inputs(self.start, rows)
-        if self.y[0].numel() != (outputs := self.linearise.adopt(self.start, self.x)):
+        require_memory(size, device, f"this network's flow on {len(given)} points")
+
+        self.start = copy_of(net).to(device, self.dtype).eval()
+        self.x = given.map(
+            lambda t: t.to(self.dtype if t.is_floating_point() else t.dtype, copy=True)
+        )
+        self.function: RowFunction
+        self.function, outputs = self.linearise.adopt(RowFunction(self.start, select), self.x)
+        if self.y[0].numel() != outputs:
             shape = tuple(self.y.shape)
             raise ValueError(f"y must have the network's {outputs} outputs, got shape {shape}")
+        self.centred = centred
+        self.goal = self.y + self._values(self.start, self.x).double() if centred else self.y
         self._walk: Iterator[FlowState[Network]] = iter(())
         self._bracket: list[FlowState[Network]] = []
 
     @torch.no_grad()
-    def predict(self, x_new: Array, t: Array) -> Tensor:
+    def predict(self, x_new: Inputs, t: Array) -> Tensor:
         """f_t at the rows of `x_new`. A sequence of times adds a leading axis."""
-        points, times = as_examples(x_new, "x_new", like=self.x), as_times(t)
+        points, times = Examples.of(x_new, "x_new", like=self.x), as_times(t)
         shape = len(points), *self.y.shape[1:]
         what = f"predicting {len(points)} points at {times.numel()} times"
-        values = allocate((times.numel(), *shape), as_tensor(points[:0], "x_new"), what)
-        rows = self.linearise.inputs(self.start, points)
-        for index in times.flatten().argsort().tolist():
-            network = self.state(times.flatten()[index].item()).network
-            values[index] = network(rows.clone()).view(shape)  # A first layer may work in place.
+        values = allocate((times.numel(), *shape), points.like, what)
+        if len(points):
+            offset = self._values(self.start, points) if self.centred else 0
+            for index in times.flatten().argsort().tolist():
+                network = self.state(times.flatten()[index].item()).network
+                values[index] = self._values(network, points) - offset
         return values.view(*times.shape, *shape)
+
+    def _values(self, network: Network, x: Examples) -> Tensor:
+        outputs = self.linearise.evaluate(replace(self.function, model=network), x)
+        return outputs.view(len(x), *self.y.shape[1:])
 
     def state(self, t: float) -> FlowState[Network]:
         """The state at time `t`. Calls with rising times continue one integration."""
@@ -162,7 +186,7 @@ class NetworkFlow(Generic[Network]):
         """
         yield (state := FlowState(self, 0.0, self.start))
         rounding = (
-            8 * torch.finfo(self.dtype).eps * (self.y.norm() + state.linearisation.size()).item()
+            8 * torch.finfo(self.dtype).eps * (self.goal.norm() + state.linearisation.size()).item()
         )
         fastest = len(self.x) / max([*state.eigensystem.values.tolist(), 1e-300])
         span, travelled, growth = fastest / 4, 0.0, 4.0

@@ -1,60 +1,48 @@
-"""The residual network to first order in its weights. Its Jacobian is never formed."""
+"""The residual network's linearisation: its own passes give the factors, without autograd."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
 
-import torch
 from torch import Tensor
 
 from rntk_verify.inputs import as_rows
-from rntk_verify.memory import allocate
-from rntk_verify.networks.passes import gram_of_gradients, output_scale
+from rntk_verify.networks.jacobian import Jacobian
+from rntk_verify.networks.linearisation import Linearisation
+from rntk_verify.networks.modules import Examples, RowFunction
+from rntk_verify.networks.passes import output_scale
 
 if TYPE_CHECKING:
     from rntk_verify.networks.residual import ResidualNetwork
 
 
-class Factorised:
-    """A `Linearisation` whose Jacobian acts through rank-one factors."""
+class Factorised(Linearisation):
+    @classmethod
+    def adopt(cls, function: RowFunction, x: Examples) -> tuple[RowFunction, int]:
+        net = cast("ResidualNetwork", function.model).requires_grad_(False)
+        as_rows(x.tensors[0], "x", net.dim)
+        return function, net.outputs or 1
 
-    def __init__(self, net: ResidualNetwork, x: Tensor) -> None:
-        passes = net.passes(x)
-        self.net, self.outputs, self.factors = (
-            net,
-            net.read_out(passes),
-            list(net.gradients(passes)),
-        )
+    @classmethod
+    def evaluate(cls, function: RowFunction, x: Examples) -> Tensor:
+        return function.model(x.tensors[0])  # The network follows its input's dtype.
 
-    @staticmethod
-    def adopt(net: ResidualNetwork, x: Tensor) -> int:
-        net.requires_grad_(False)
-        return net.outputs or 1
+    @property
+    def net(self) -> ResidualNetwork:
+        return cast("ResidualNetwork", self.function.model)
 
-    @staticmethod
-    def inputs(net: ResidualNetwork, x: Tensor) -> Tensor:
-        return as_rows(x, "x", net.dim)  # The network follows its input's dtype.
+    @property
+    def weights(self) -> Sequence[Tensor]:
+        return list(self.net.parameters())
 
-    @staticmethod
-    def entries(net: ResidualNetwork, count: int) -> int:
-        return 2 * len(net.blocks) * net.width * count * (1 + (net.outputs or 1))
+    def jacobian(self, x: Examples) -> Jacobian:
+        passes = self.net.passes(x.tensors[0].to(self.net.embedding))
+        shares = [factors.share() for factors in self.net.gradients(passes)]
+        return Jacobian(self.net.read_out(passes).view(len(x), -1), shares[::-1])
 
-    def kernel(self) -> Tensor:
-        return gram_of_gradients(self.factors).view(self.outputs.numel(), -1)
-
-    def moved(self, pull: Tensor) -> ResidualNetwork:
-        pull, now = pull.view(len(self.outputs), -1).T, list(self.net.parameters())
-        weights = allocate((len(now), *now[0].shape), now[0]).unbind()
-        for weight, out, (scale, left, right) in zip(now, weights, self.factors[::-1], strict=True):
-            pulled = left * pull[..., None]
-            torch.addmm(
-                weight,
-                (pulled[0] if len(pulled) == 1 else pulled.sum(dim=0)).T,
-                right,
-                alpha=-scale,
-                out=out,
-            )
+    def with_weights(self, weights: Sequence[Tensor]) -> ResidualNetwork:
         return self.net.with_weights(weights)
 
     def size(self) -> Tensor:

@@ -1,108 +1,268 @@
-"""The Jacobian and the tangent kernel of any torch module."""
+"""The tangent kernel of any torch module, in blocks that keep within a bound on memory."""
 
-import copy
-from typing import Any
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, get_args, overload
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
-from rntk_verify.inputs import Array, as_tensor, promote, require_positive
+from rntk_verify.inputs import promote, require_positive
 from rntk_verify.memory import allocate, require_memory
-from rntk_verify.networks.modules import (
-    as_examples,
-    evaluating,
-    model_inputs,
-    require_function_of_one_row,
-    trained_weights,
-)
+from rntk_verify.networks.factors import Gram, mirror
+from rntk_verify.networks.graph import read_graph, shape_of
+from rntk_verify.networks.jacobian import Jacobian, TooMuchToForm, jacobian, summed_dtype
+from rntk_verify.networks.modules import Examples, Inputs, RowFunction, Select, evaluating
+from rntk_verify.networks.uses import rule_for
 from rntk_verify.precision import full_precision
 
+Outputs = Literal["full", "diagonal", "trace"]
+_SCRATCH = 1 / 16  # of the memory, for each of the few temporaries of a `Gram`
 
+
+@overload
 def tangent_kernel(
-    model: nn.Module, x: Array, y: Array | None = None, *, memory: float = 1e9
-) -> Tensor:
-    """⟨∇f(x_i), ∇f(y_j)⟩ over the parameters that require a gradient.
+    model: nn.Module,
+    x: Inputs,
+    y: Inputs | None = None,
+    outputs: Outputs = "full",
+    *,
+    select: Select = None,
+    memory: float = 1e9,
+    by_layer: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def tangent_kernel(
+    model: nn.Module,
+    x: Inputs,
+    y: Inputs | None = None,
+    outputs: Outputs = "full",
+    *,
+    select: Select = None,
+    memory: float = 1e9,
+    by_layer: Literal[True],
+) -> dict[str, Tensor]: ...
+def tangent_kernel(
+    model: nn.Module,
+    x: Inputs,
+    y: Inputs | None = None,
+    outputs: Outputs = "full",
+    *,
+    select: Select = None,
+    memory: float = 1e9,
+    by_layer: bool = False,
+) -> Tensor | dict[str, Tensor]:
+    """⟨∇f_a(x_i), ∇f_b(y_j)⟩ over the parameters that require a gradient, layer by layer.
 
-    f is `model` in eval mode, with one output for each row. The model and the rows are left as
-    they were. Integer rows are tokens if the model takes them. Two chunks of the Jacobian, within
-    `memory` bytes, are held at once; with less memory, gradients are computed more than once.
+    f is `model` in eval mode. The model and the inputs are left as they were.
+
+    Args:
+        x, y: examples along the first axis, or a tuple or a dict of such arguments. Integers are
+            tokens if the model takes them.
+        outputs: for k outputs, "full" has shape (n, m, k, k), "diagonal" (n, m, k), and "trace"
+            (n, m). One output always gives (n, m).
+        select: an index, a key or a function that picks f from what the model returns.
+        memory: bounds the bytes beside the model, the inputs and the result. With less, examples
+            pass through the model more often.
+        by_layer: return the share of each module that has weights, by name.
 
     >>> tangent_kernel(nn.utils.skip_init(nn.Linear, 2, 1), [[1.0, 0.0], [0.0, 2.0]]).tolist()
     [[2.0, 1.0], [1.0, 5.0]]
     """
-    weights = trained_weights(model)
-    x = as_examples(x, "x")
-    other = x if y is None else as_examples(y, "y", like=x)
-    like = promote(x=as_tensor(x[:0], "x"), y=as_tensor(other[:0], "y"))[0]
-    row_bytes = sum(weight.numel() for weight in weights) * _summed_like(weights[0]).element_size()
-    chunk = int(require_positive(memory, "memory") / row_bytes - 2) // 2
-    if chunk < 1:
-        raise MemoryError(f"this model's gradients need memory={4 * row_bytes} bytes at least")
-    size = 2 * min(chunk, max(len(x), len(other))) * row_bytes + 16 * len(x) * len(other)
-    require_memory(size, weights[0].device, f"a {len(x)}×{len(other)} tangent kernel")
+    if outputs not in get_args(Outputs):
+        raise ValueError(f"outputs must be one of {', '.join(get_args(Outputs))}, got {outputs!r}")
+    function, memory = RowFunction(model, select), require_positive(memory, "memory")
+    device, first = function.weights[0].device, Examples.of(x, "x")
+    second = first if y is None else Examples.of(y, "y", like=first)
+    like = promote(x=first.like, y=second.like)[0]
+    layers = _layers(model) if by_layer else {"": list(range(len(function.weights)))}
 
-    gram = _summed_like(weights[0]).new_zeros(len(x), len(other))
-    with evaluating(model), full_precision(gram.device):
-        x, other = model_inputs(model, x), model_inputs(model, other)
-        require_function_of_one_row(model, torch.cat([x, other]))
-        for top in range(0, len(x), chunk):
-            upper = jacobian(model, x[top : top + chunk])[1]
-            for left in range(top if y is None else 0, len(other), chunk):
-                on_diagonal = y is None and left == top
-                lower = upper if on_diagonal else jacobian(model, other[left : left + chunk])[1]
-                gram[top : top + chunk, left : left + chunk] = upper @ lower.T
-                del lower
-            del upper
-    return (gram.triu() + gram.triu(1).T if y is None else gram).to(like)
+    with evaluating(model), full_precision(device), _generators_kept(device), torch.enable_grad():
+        job = _Job(function, first, second, outputs, memory)
+        kernels = dict(zip(layers, job.run(list(layers.values())), strict=True))
+    results = {name: kernel.to(like) for name, kernel in kernels.items()}
+    return results if by_layer else results[""]
 
 
-def _summed_like(weight: Tensor) -> Tensor:
-    """Half precision is summed in float32."""
-    return weight.new_empty(0, dtype=torch.promote_types(weight.dtype, torch.float32))
+def _generators_kept(device: torch.device) -> Any:
+    return torch.random.fork_rng(devices=[device] * (device.type == "cuda"))
 
 
-@torch.enable_grad()
-def jacobian(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
-    """f(x), and its gradients as rows over the flattened `trained_weights`."""
-    weights = trained_weights(model)
-    values = weights[0].new_empty(len(x))
-    rows = allocate((len(x), sum(weight.numel() for weight in weights)), _summed_like(weights[0]))
-    for index, point in enumerate(x):
-        value = model(point[None].clone())  # A first layer may work in place.
-        gradients = torch.autograd.grad(
-            value, weights, torch.ones_like(value), materialize_grads=True
-        )
-        torch.cat([gradient.flatten() for gradient in gradients], out=rows[index])
-        values[index] = value.detach().squeeze()
-    return values, rows
+def _layers(model: nn.Module) -> dict[str, list[int]]:
+    layers: dict[str, list[int]] = {}
+    names = (name for name, weight in model.named_parameters() if weight.requires_grad)
+    for index, name in enumerate(names):
+        owner = name.partition(".parametrizations.")[0] if ".parametrizations." in name else None
+        layers.setdefault(owner or name.rpartition(".")[0] or name, []).append(index)
+    return layers
 
 
-def with_weights(model: nn.Module, theta: Tensor) -> nn.Module:
-    """A copy whose `trained_weights` are the pieces of the vector `theta`.
-
-    It shares the frozen ones.
-    """
-    weights = trained_weights(model)
-    replacements: dict[int, Any] = {id(frozen): frozen for frozen in model.parameters()}
-    for weight, piece in zip(
-        weights, theta.split([weight.numel() for weight in weights]), strict=True
-    ):
-        replacements[id(weight)] = nn.Parameter(piece.view(weight.shape))
-    return copy.deepcopy(model, replacements)
+class _Block(NamedTuple):
+    rows: slice
+    outputs: slice
 
 
-class Centred(nn.Module):
-    """f − f_0, for the `model` f that is now f_0.
+@dataclass(frozen=True)
+class _Footprint:
+    """Entries that a block takes."""
 
-    It starts at 0, like a mirrored network, with f's tangent kernel.
-    """
+    activations: float  # for each example
+    gradients: float  # for each example and output, as long as the block is held
+    scratch: float  # the same, for one layer at a time
+    formed: int  # the same, of the weights whose gradients are formed
 
-    def __init__(self, model: nn.Module) -> None:
+    def of(self, outputs: int, held: int) -> float:
+        """For each example, where `held` blocks are alive at once."""
+        kept = self.activations + outputs * (self.gradients + self.formed)
+        passing = 2 * self.gradients + outputs * (held * self.scratch + 2 * self.formed)
+        return held * kept + passing
+
+
+class _Results(TorchFunctionMode):
+    """Counts the entries that a forward pass makes. Frozen layers leave no graph to count."""
+
+    def __init__(self, weights: Sequence[Tensor]) -> None:
         super().__init__()
-        self.model, self.initial = model, copy.deepcopy(model).requires_grad_(False)
+        self.entries, self.of_weights = 0, {weight.shape for weight in weights}
 
-    def forward(self, x: Tensor) -> Tensor:
-        return (self.model(x.clone()) - self.initial(x)).reshape(len(x))
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and not (args and result is args[0]):
+            new = result.shape not in self.of_weights and result._base is None
+            self.entries += result.numel() * new
+        return result
 
-    def tangent_kernel(self, x: Array, y: Array | None = None) -> Tensor:
-        return tangent_kernel(self.model, x, y)
+
+class _Job:
+    def __init__(
+        self, function: RowFunction, x: Examples, y: Examples, outputs: Outputs, memory: float
+    ) -> None:
+        self.x, self.y, self.outputs, self.memory = x, y, outputs, memory
+        self.symmetric = y is x
+        self.sample = x if len(x) or not len(y) else y
+        if not len(self.sample):  # A row of zeros shows the number of outputs.
+            self.sample = x.map(lambda tensor: tensor.new_zeros(1, *tensor.shape[1:]))
+        longest = max(self.sample, y, key=lambda side: (len(side) > 0, side[:1].tensors[0].numel()))
+        self.function, self.twice, self.footprint = _probe(function, self.sample)
+        if longest.tensors[0].shape[1:] != self.sample.tensors[0].shape[1:]:
+            self.footprint = _probe(function, longest)[2]
+        self.k, self.like = (
+            self.twice.shape[1],
+            self.twice.new_empty(0, dtype=summed_dtype(self.twice)),
+        )
+
+    def run(self, layers: list[list[int]]) -> list[Tensor]:
+        n, m, k = len(self.x), len(self.y), self.k
+        shape = n, m, *{"full": (k, k), "diagonal": (k, 1), "trace": (1, 1)}[self.outputs]
+        what = f"a {n}×{m} tangent kernel of {k} outputs"
+        size = len(layers) * math.prod(shape) * self.like.element_size()
+        require_memory(
+            size + min(self.memory, self._bytes(max(n, m), k, 2)), self.like.device, what
+        )
+        kernels = [allocate(shape, self.like, what) for _ in layers]
+        views = [kernel.permute(2, 0, 3, 1) for kernel in kernels]
+        while n and m:
+            try:
+                self._fill([view.zero_() for view in views], layers)
+                break
+            except TooMuchToForm as found:
+                self.footprint = replace(self.footprint, formed=found.entries)
+        axes = 2 if k == 1 else {"full": 4, "diagonal": 3, "trace": 2}[self.outputs]
+        return [kernel.view(shape[:axes]) for kernel in kernels]
+
+    def _bytes(self, rows: int, outputs: int, held: int) -> float:
+        entries = rows * self.footprint.of(outputs, held)
+        return entries * self.like.element_size() / (1 - 4 * _SCRATCH)
+
+    def _block_size(self) -> tuple[int, int]:
+        """The examples and the outputs of a block."""
+        count = max(len(self.x), len(self.y))
+        if self._bytes(count, self.k, 2 - self.symmetric) <= self.memory:
+            return count, self.k
+        if (least := self._bytes(1, 1, 2)) > self.memory:
+            raise MemoryError(
+                f"this model's gradients need memory={math.ceil(least)} bytes at least"
+            )
+        # Few examples make poor use of the weights, so many outputs are split first.
+        wanted, outputs = min(count, 16 if self.outputs == "full" else 256), self.k
+        while outputs > 1 and self._bytes(wanted, outputs, 2) > self.memory:
+            outputs = math.ceil(outputs / 2)
+        rows = int(self.memory // self._bytes(1, outputs, 2))
+        return math.ceil(count / math.ceil(count / rows)), outputs
+
+    def _fill(self, views: list[Tensor], layers: list[list[int]]) -> None:
+        rows, outputs = self._block_size()
+        held = 1 if self.symmetric and (rows, outputs) == (len(self.x), self.k) else 2
+        spare = (self.memory - self._bytes(rows, outputs, held)) / self.like.element_size()
+        most_formed = self.footprint.formed + spare / (rows * outputs * (held + 3))
+
+        def blocks(examples: Examples) -> list[_Block]:
+            starts = range(0, len(examples), rows), range(0, self.k, outputs)
+            return [
+                _Block(slice(i, i + rows), slice(a, a + outputs))
+                for i in starts[0]
+                for a in starts[1]
+            ]
+
+        def gradients(examples: Examples, block: _Block) -> Jacobian:
+            return jacobian(self.function, examples[block.rows], block.outputs, most_formed)
+
+        pairs = [(a, b) for a in blocks(self.x) for b in blocks(self.y) if self._meet(a, b)]
+        current, ours = None, None
+        for a, b in _with_progress(pairs):
+            if a != current:
+                ours = None  # It must go before the next one comes.
+                current, ours = a, gradients(self.x, a)
+                if a.rows.start == a.outputs.start == 0:
+                    self._require_of_one_row(self.x[a.rows], ours.outputs)
+            assert ours is not None
+            theirs = ours if self.symmetric and a == b else gradients(self.y, b)
+            for view, layer in zip(views, layers, strict=True):
+                upper = self.symmetric and a.rows == b.rows
+                gram = Gram(
+                    self._tile(view, a, b), self.outputs != "full", upper, _SCRATCH * self.memory
+                )
+                gram.add((ours.shares[index], theirs.shares[index]) for index in layer)
+            del theirs
+        for view in views if self.symmetric else ():
+            mirror(view)
+
+    def _require_of_one_row(self, x: Examples, outputs: Tensor) -> None:
+        if len(x) == 1 and len(self.x) > 1:
+            outputs = self.function(x := self.x[:2])
+        self.function.require_of_one_row(x, self.twice, outputs)
+
+    def _meet(self, a: _Block, b: _Block) -> bool:
+        below = self.symmetric and b.rows.start < a.rows.start
+        return not below and (self.outputs == "full" or a.outputs == b.outputs)
+
+    def _tile(self, view: Tensor, a: _Block, b: _Block) -> Tensor:
+        first = slice(None) if self.outputs == "trace" else a.outputs
+        return view[first, a.rows, b.outputs if self.outputs == "full" else slice(None), b.rows]
+
+
+def _probe(function: RowFunction, x: Examples) -> tuple[RowFunction, Tensor, _Footprint]:
+    """One pass over the first example, twice."""
+    with _Results(function.weights) as results:
+        function, twice = function.fitted_to(x)
+    graph = read_graph(twice, function.weights, 2)
+    rules = [(use, rule) for use in graph.uses if (rule := rule_for(use))]
+    sizes = {use.node: math.prod(shape_of(use.node)) for use, _ in rules}
+    scratch = max((2 * sizes[use.node] + rule.scratch for use, rule in rules), default=0)
+    small = {i for use, rule in rules if not rule.factorised for i in use.weights}
+    formed = sum(function.weights[index].numel() for index in small)
+    activations = max(graph.entries, results.entries)
+    footprint = _Footprint(activations / 2, sum(sizes.values()) / 2, scratch / 2, formed)
+    return function, twice.detach(), footprint
+
+
+def _with_progress(pairs: list[tuple[_Block, _Block]]) -> Iterable[tuple[_Block, _Block]]:
+    if len(pairs) == 1:
+        return pairs
+    from tqdm.auto import tqdm  # Small work must not wait for it to load.
+
+    return tqdm(pairs, desc="tangent kernel", unit="block", delay=3, mininterval=1, leave=False)

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from rntk_verify.kernels.recursion import branch_weight
 from rntk_verify.memory import allocate
-
-_BLOCK = 512  # rows; products of this size stay in the cache
+from rntk_verify.networks.factors import Gram, Product, Share, mirror
 
 
 class Weight(Protocol):
@@ -40,6 +39,11 @@ class Factors(NamedTuple):
     scale: float
     left: Tensor
     right: Tensor
+
+    def share(self) -> Share:
+        left = self.left[(None,) * (3 - self.left.ndim)][:, :, None]
+        product = Product(left, self.right[None, :, None], self.scale)
+        return Share(left.shape[-1], [lambda: product])
 
 
 def output_scale(depth: int, branch_scale: float, normalized: bool) -> float:
@@ -92,27 +96,15 @@ def gram_of_gradients(first: Iterable[Factors], second: Iterable[Factors] | None
     symmetric.
     """
     total = None
-    for one, other in (
-        ((f, f) for f in first) if second is None else zip(first, second, strict=True)
-    ):
-        (n, m), n_other, k = one.left.shape[-2:], len(other.right), one.left.shape[:-2].numel()
+    pairs = ((f, f) for f in first) if second is None else zip(first, second, strict=True)
+    for one, other in pairs:
         if total is None:
-            total = allocate((n, k, n_other, k), one.left).zero_()
-        side = max(1, _BLOCK // k)
-        for top in range(0, n, side):
-            for left in range(top if second is None else 0, n_other, side):
-                rows, columns = slice(top, top + side), slice(left, left + side)
-                rights = one.right[rows] @ other.right[columns].T
-                lefts = (
-                    one.left[..., rows, :].reshape(-1, m)
-                    @ other.left[..., columns, :].reshape(-1, m).T
-                )
-                lefts = lefts.view(k, len(rights), k, -1).permute(1, 0, 3, 2)
-                total[rows, :, columns].addcmul_(
-                    lefts, rights[:, None, :, None], value=one.scale * other.scale
-                )
+            k = one.left.shape[:-2].numel()
+            total = allocate((len(one.right), k, len(other.right), k), one.left).zero_()
+            gram = Gram(total.permute(1, 0, 3, 2), upper=second is None)
+        share = one.share()
+        gram.add([(share, share if other is one else other.share())])
     assert total is not None
     if second is None:
-        square = total.view(n * k, n * k).triu_()
-        square += square.triu(1).T
+        mirror(gram.out)
     return total

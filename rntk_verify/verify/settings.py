@@ -31,8 +31,11 @@ def parse_settings(pairs: list[str]) -> dict[str, str]:
 
 
 def parse_value(name: str, text: str, hint: Any, owner: str) -> Any:
-    """`hint` is int, float, str, bool or a `Literal`, perhaps with a `Range`."""
+    """`hint` is int, float, str, bool, a `Literal` or a list of such, with or without a `Range`."""
     kind, *notes = get_args(hint) if get_origin(hint) is Annotated else [hint]
+    if get_origin(kind) is list:
+        item = Annotated[get_args(kind)[0], *notes] if notes else get_args(kind)[0]
+        return [parse_value(name, part, item, owner) for part in text.split(",")]
     if get_origin(kind) is Literal or kind is bool:
         choices = {str(choice).lower(): choice for choice in get_args(kind) or (True, False)}
         if text.lower() not in choices:

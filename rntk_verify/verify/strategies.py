@@ -101,6 +101,11 @@ def points(
     )
 
 
+def data_rows(count: int) -> Rows:
+    """An input after `dim`: None, or under `--data` a subsample of the rows as they are."""
+    return Rows(None, count, None, Tensor.double, implied=lambda rows: {"dim": rows.shape[1]})
+
+
 @st.composite
 def orthogonal_matrices(draw: st.DrawFn, rows: int, columns: int | None = None) -> Tensor:
     """Orthonormal columns, or rows if the matrix is wide: generic, the identity, or a signed

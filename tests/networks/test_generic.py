@@ -1,4 +1,9 @@
 import copy
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -6,11 +11,14 @@ from torch import nn
 
 import rntk_verify as rv
 
+from ..oracles import kernel_by_autograd as by_autograd
+from ..oracles import randn
+
 NET = rv.ResidualNetwork(3, 8, 2, dtype=torch.float64)
 ROW_BYTES = 8 * 8 * 8 * 8
 
 
-@pytest.mark.parametrize("rows", [4, 8, 1000])
+@pytest.mark.parametrize("rows", [8, 16, 1000])
 def test_any_chunking_gives_the_factorised_kernel(rows):
     x, y = rv.sample_sphere(7, 3), rv.sample_sphere(5, 3, seed=1)
     for other in (None, y):
@@ -20,10 +28,11 @@ def test_any_chunking_gives_the_factorised_kernel(rows):
 
 
 def test_unusable_models_are_named():
-    with pytest.raises(MemoryError, match=f"memory={4 * ROW_BYTES}"):
-        rv.tangent_kernel(NET, torch.eye(3), memory=ROW_BYTES)
-    with pytest.raises(ValueError, match="one output"):
-        rv.tangent_kernel(rv.ResidualNetwork(3, 4, outputs=2), torch.eye(3))
+    with pytest.raises(MemoryError, match=r"memory=(\d+)") as refusal:
+        rv.tangent_kernel(NET, torch.eye(3), memory=100)
+    rv.tangent_kernel(NET, torch.eye(3), memory=int(re.search(r"\d+", str(refusal.value))[0]))
+    with pytest.raises(ValueError, match="for each row"):
+        rv.tangent_kernel(built(lambda: (nn.Linear(3, 2), nn.Flatten(0))), torch.eye(3))
     with pytest.raises(ValueError, match="no parameters"):
         rv.tangent_kernel(torch.nn.ReLU(), torch.eye(3))
 
@@ -32,13 +41,6 @@ def built(make):
     with torch.random.fork_rng():
         torch.manual_seed(0)
         return nn.Sequential(*make()).double()
-
-
-def by_autograd(model, x):
-    model = copy.deepcopy(model).eval()
-    rows = [torch.autograd.grad(model(row[None].clone()).sum(), model.parameters()) for row in x]
-    jacobian = torch.stack([torch.cat([g.flatten() for g in row]) for row in rows]).double()
-    return jacobian @ jacobian.T
 
 
 class Calls(nn.Module):
@@ -103,3 +105,79 @@ def test_tokens_are_never_cast(dtype):
 def test_integers_are_numbers_to_a_model_that_takes_no_tokens():
     model = built(lambda: [nn.Linear(2, 1)])
     assert rv.tangent_kernel(model, [[1, 0], [0, 2]]).tolist() == [[2, 1], [1, 5]]
+
+
+class Pair(nn.Module):
+    def __init__(self, wrap):
+        super().__init__()
+        self.words, self.head, self.wrap = nn.Embedding(5, 3), nn.Linear(3, 2), wrap
+
+    def forward(self, ids, values):
+        return self.wrap(self.head(self.words(ids).tanh().sum(dim=1) * values))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "select"),
+    [
+        (lambda out: (out, None), None),
+        (lambda out: (None, out), 1),
+        (lambda out: {"logits": out, "loss": 0}, None),
+        (lambda out: {"a": 0, "b": out}, "b"),
+        (lambda out: SimpleNamespace(logits=out), None),
+        (lambda out: [[out]], lambda result: result[0][0]),
+    ],
+)
+def test_several_inputs_and_wrapped_outputs(wrap, select):
+    model = built(lambda: [Pair(wrap)])[0]
+    ids, values = torch.tensor([[0, 1], [1, 4], [2, 2]]), randn(3, 3)
+    joined = Calls(lambda z: model.head(model.words(z[:, :2].long()).tanh().sum(dim=1) * z[:, 2:]))
+    joined.model = model
+    expected = by_autograd(joined, torch.cat([ids, values], dim=1))
+    for x in (ids, values), {"values": values.numpy(), "ids": ids}:
+        torch.testing.assert_close(rv.tangent_kernel(model, x, select=select), expected)
+        flow = rv.NetworkFlow(model, x, 0.01 * randn(3, 2), select=select, centred=True)
+        assert not flow.predict(x, 0).any()
+        torch.testing.assert_close(flow.predict(x, float("inf")), flow.y)
+
+
+def test_an_unclear_output_asks_for_select():
+    model = built(lambda: [Pair(lambda out: {"a": out, "b": out})])[0]
+    with pytest.raises(TypeError, match="with a, b; choose a tensor by select="):
+        rv.tangent_kernel(model, (torch.zeros(2, 2).long(), randn(2, 3)))
+
+
+def test_the_layers_shares_add_up():
+    model, x = built(lambda: (nn.Linear(3, 9), nn.Tanh(), nn.Linear(9, 2))), randn(4, 3)
+    shares = rv.tangent_kernel(model, x, by_layer=True)
+    torch.testing.assert_close(sum(shares.values()), by_autograd(model, x))
+    model[0].requires_grad_(False)
+    assert list(shares) == ["0", "2"]
+    torch.testing.assert_close(shares["2"], by_autograd(model, x))
+
+
+PEAK = """
+import torch, rntk_verify as rv
+from tests.peak_memory import peak_bytes
+from torch import nn
+model, shape = {}
+x = torch.randn(*shape)
+rv.tangent_kernel(model, x[:2], outputs="trace")
+before = peak_bytes()
+rv.tangent_kernel(model, x, outputs="trace", memory=1e8)
+print(peak_bytes() - before - 4 * len(x) ** 2)
+"""
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        "nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 3, 28)), (300, 3, 30, 30)",
+        "nn.Sequential(nn.Linear(9, 10**5).requires_grad_(False), nn.Tanh(), "
+        "nn.AdaptiveAvgPool1d(9), nn.Linear(9, 1)), (600, 9)",
+        "nn.utils.parametrizations.weight_norm(nn.Linear(200_000, 1)), (200, 200_000)",
+    ],
+    ids=["convolution", "frozen", "formed"],
+)
+def test_memory_is_a_real_bound(problem):
+    command, root = [sys.executable, "-c", PEAK.format(problem)], Path(__file__).parents[2]
+    assert int(subprocess.check_output(command, cwd=root)) < 1e8

@@ -125,7 +125,7 @@ def claim(
         raise ValueError(f"{id} has a fault and an erratum, whose control is the repaired form")
     count = require_integer(examples, "examples", most=10**6)
     if evaluations is not None:
-        require_integer(evaluations, "evaluations", least=0)
+        require_integer(evaluations, "evaluations", least=0, most=10**9)
 
     def declare(body: Body) -> Claim[S]:
         parameters, hints, groups = _parameters(body)

@@ -47,7 +47,7 @@ class Report:
             return ""
         points = "labelled points" if self.data.get("labelled") else "points"
         text = f"Data: {self.data['rows']} {points} of dimension {self.data['dim']}"
-        text += ", projected to the sphere."
+        text += ", as they are." if self.data.get("as_given") else ", projected to the sphere."
         for role, names in self.data.get("columns", {}).items():
             listed = names if len(names) <= 12 else [*names[:8], "…", names[-1]]
             text += f" {role.capitalize()}: {', '.join(listed)}." * bool(names)
