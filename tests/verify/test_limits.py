@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import special
 
 import rntk_verify as rv
 
@@ -122,3 +123,18 @@ def test_zeros_have_a_mean_but_no_typical_value():
 def test_wrong_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         rv.rate("x", N, N, at_most=1, **options)
+
+
+@pytest.mark.parametrize("power", [0.5, 1, 2])
+@pytest.mark.parametrize("sizes", [N[:3], N, 10.0 ** np.arange(1, 7)], ids=["3", "6", "wide"])
+def test_a_logarithmic_correction_never_refutes(sizes, power):
+    values = 1 - np.log(sizes) ** -power
+    assert verdict(rv.converges("x", sizes, values, to=1, margin=0.02)) != "refuted"
+
+
+@pytest.mark.parametrize("replicates", [32, 500, 20_000])
+def test_the_maximum_of_gaussians_converges_too_slowly_to_refute(replicates):
+    n, rng = np.array([16, 64, 256, 1024]), np.random.default_rng(0)
+    for _ in range(10):
+        maxima = special.ndtri(rng.random((replicates, 4)) ** (1 / n)) / np.sqrt(2 * np.log(n))
+        assert verdict(rv.converges("x", n, maxima, to=1, margin=0.02)) == "inconclusive"

@@ -16,13 +16,15 @@ from scipy import linalg, special
 from rntk_verify.verify.evidence.series import Series
 from rntk_verify.verify.evidence.statistics import Interval
 
+SLOWEST_CORRECTION = 0.5
 _ORDERS = np.geomspace(0.02, 12, 220)
 _FAST = 2.5  # Above this order, a turning point is the likelier cause.
 _PAST_A_TURN = 6
 _SLACK = 0.002  # of the last changes: what the grid of orders cannot resolve
-# Support asks less of the extrapolation than of the measurement. At this level an error of twice
-# the margin still passes less than once in 1,000 looks.
-_LIKELY, _LIKELY_QUANTILE = 0.1, 1.645
+# A refutation shares the run's budget with all claims, and support does not. So support takes the
+# extrapolation at this level.
+_LIKELY, _LIKELY_QUANTILE = 0.02, 2.326
+_HINT = 1.645  # standard errors from which a drift is worth allowing for
 
 
 class Limit(NamedTuple):
@@ -68,29 +70,38 @@ class Drift:
         if orders[-1] < 5 * _ORDERS[0]:
             return self._irregular()
         tested = len(self.values[fit.window]) > 3  # Some order fits any three values.
-        before = None if tested or count == 3 else self._fit(slice(-4, -1))
-        steady = (
-            before is not None and self._holds(before) and 2 / 3 < fit.order / before.order < 1.5
-        )
-        turning = not tested and not steady and (orders[0] > _FAST or before is not None)
-        if turning and orders[-1] < 3 * orders[0]:
+        known = orders[-1] < 3 * orders[0]
+        before = self._fit(slice(-4, -1)) if known and not tested and count > 3 else None
+        if before and not (self._holds(before) and 2 / 3 < fit.order / before.order < 1.5):
+            return self._irregular()
+        if known and not tested and not before and orders[0] > _FAST:
             return self._irregular()
 
-        widening = 1.05 if steady else 1.15 if tested else 1.5
+        widening = 1.05 if before else 1.15 if tested else 1.5
         lowest = min(self.slowest, orders[-1] / widening)
         found = self._hull(fit, lowest, widening, max(lowest, fit.order), level)
-        if orders[-1] > 1.2 * orders[0]:  # More replicates would narrow the order too.
-            found = found._replace(
-                noise=max(found.noise, (found.likely.high - found.likely.low) / 4)
-            )
-        reach = []
-        if before and steady:  # The extrapolated values drift too, and faster.
-            now, then = (self._extrapolated(f.window, f.order) for f in (fit, before))
+        if before:  # The extrapolated values drift too, and faster.
+            now, then = (self._extrapolated(each.window, each.order) for each in (fit, before))
             order = fit.order * (1.5 if fit.order >= before.order else 0.5)
-            reach.append(now + (now - then) * self._rest(order))
-        if 1.1 * orders[-1] < self.slowest:  # It may be a logarithm, which has no such limit.
-            reach.append(self.values[-1])
-        return _reaching(found, *reach)
+            found = _reaching(found, now + (now - then) * self._rest(order))
+        if 1.1 * orders[-1] < self.slowest:
+            found = _reaching(found, self.values[-1])
+        if self._drift > _HINT**2 and orders[0] < self._logarithmic:
+            found = self._with_a_logarithm(found, fit.window, orders[0])
+        if orders[-1] > 1.2 * orders[0]:  # More replicates would narrow the order too.
+            found = found._replace(noise=(found.possible.high - found.possible.low) / 4)
+        return found
+
+    @property
+    def _logarithmic(self) -> float:
+        """Up to this order the correction may be 1/log n, which looks like 2/log n."""
+        return 0 if self.slowest > SLOWEST_CORRECTION else 2.2 / max(self._places[-2], 2.2)
+
+    def _with_a_logarithm(self, found: Limit, window: slice, order: float) -> Limit:
+        """Under 1/√(log n), a power's extrapolation goes a third of the way at most."""
+        last = self.values[-1]
+        far = _reaching(found, last + 4 * (self._extrapolated(window, order) - last))
+        return found._replace(possible=far.possible)
 
     def measured(self, limit: Limit) -> Interval:
         """The level, or else all local values and the best guess of where they are heading."""
@@ -100,16 +111,18 @@ class Drift:
         guess = limit.likely.estimate
         return _around(guess, [*each, Interval(guess, guess, guess)])
 
+    @cached_property
+    def _drift(self) -> float:
+        """How much better a correction fits all local values than a constant does, as a χ²."""
+        ones, values = self._whitened(slice(None), np.ones(len(self.values)), self.values)
+        rest = values - ones * (ones @ values) / (ones @ ones)
+        return float(rest @ rest - self._fit(slice(None)).misfits.min())
+
     def _level(self) -> Interval | None:
         """The common value, unless a correction stands out of the noise."""
-        everything = slice(None)
-        ones, values, local = self._whitened(
-            everything, np.ones(len(self.values)), self.values, self.local
-        )
-        rest = values - ones * (ones @ values) / (ones @ ones)
-        explained = rest @ rest - self._fit(everything).misfits.min()
-        if explained > self.series.quantile**2:
+        if self._drift > self.series.quantile**2:
             return None
+        ones, local = self._whitened(slice(None), np.ones(len(self.values)), self.local)
         return self.series.combined(ones @ local / (ones @ ones), self.alpha)
 
     def _hull(

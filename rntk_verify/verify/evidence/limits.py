@@ -9,14 +9,13 @@ import numpy as np
 
 from rntk_verify.inputs import Array, require_number, require_positive
 from rntk_verify.verify.evidence.base import Evidence, Replicates, allowance, measurements
-from rntk_verify.verify.evidence.drift import Drift, Limit
+from rntk_verify.verify.evidence.drift import SLOWEST_CORRECTION, Drift, Limit
 from rntk_verify.verify.evidence.series import Exact, Means, Series
 from rntk_verify.verify.evidence.statistics import Interval, TooLittleSpread
 from rntk_verify.verify.evidence.targets import Target, replicates_needed
 from rntk_verify.verify.verdicts import Finding, Verdict, shown
 
 Reading = Literal["mean", "typical"]
-SLOWEST_CORRECTION = 0.5
 _MOST_SIZES = 9
 _LAST_PLACES = 1e-11  # Exact values that lie this near a bound are on it.
 

@@ -48,7 +48,7 @@ def show_report(report: Report, moved: list[Move] | None, out: Console) -> None:
         table.add_section()
     out.print(table)
     for result in report.claims:
-        if result.counterexample is not None:
+        if result.counterexample:
             out.print(
                 f"{result.id}: at {describe_case(result.counterexample)}; {result.reason}",
                 soft_wrap=True,
