@@ -77,7 +77,11 @@ class Drift:
         if known and not tested and not before and orders[0] > _FAST:
             return self._irregular()
 
-        widening = 1.05 if before else 1.15 if tested else 1.5
+        # The order errs by noise, and by the terms that the model lacks. The two add as squares.
+        by_model = math.log(1.05 if before else 1.15 if tested else 1.5)
+        by_noise = math.log(orders[-1] / orders[0]) / 2 * _LIKELY_QUANTILE / self.series.quantile
+        by_noise = by_noise if self.series.random else 0
+        widening = math.exp(math.hypot(by_model, by_noise) - by_noise)
         lowest = min(self.slowest, orders[-1] / widening)
         found = self._hull(fit, lowest, widening, max(lowest, fit.order), level)
         if before:  # The extrapolated values drift too, and faster.
@@ -87,7 +91,7 @@ class Drift:
         if 1.1 * orders[-1] < self.slowest:
             found = _reaching(found, self.values[-1])
         if self._drift > _HINT**2 and orders[0] < self._logarithmic:
-            found = self._with_a_logarithm(found, fit.window, orders[0])
+            found = self._with_a_logarithm(found, fit.window, max(orders[0], self._logarithmic / 2))
         if orders[-1] > 1.2 * orders[0]:  # More replicates would narrow the order too.
             found = found._replace(noise=(found.possible.high - found.possible.low) / 4)
         return found
@@ -133,7 +137,7 @@ class Drift:
         padded = np.pad(fit.misfits, steps, mode="edge")
         misfits = sliding_window_view(padded, 2 * steps + 1).min(axis=1)[lowest / 1.02 <= _ORDERS]
         weights = self._weights(fit.window, _ORDERS[-len(misfits) :])
-        lenient = self.series.quantile if self.alpha >= _LIKELY else _LIKELY_QUANTILE
+        lenient = min(self.series.quantile, _LIKELY_QUANTILE if self.series.random else math.inf)
         levels = (self.alpha, self.series.quantile), (max(self.alpha, _LIKELY), lenient)
         possible, likely = (self._profile(weights, misfits, *each) for each in levels)
         centre = level.estimate if level else self._extrapolated(fit.window, best)

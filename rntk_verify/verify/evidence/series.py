@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -22,6 +22,8 @@ _BOUND = 3.0  # A bound on rounding counts as this many standard errors.
 
 
 class Series(Protocol):
+    random: ClassVar[bool]
+
     @property
     def values(self) -> np.ndarray: ...
 
@@ -41,6 +43,7 @@ class Series(Protocol):
 class Exact:
     values: np.ndarray
     errors: np.ndarray
+    random: ClassVar[bool] = False
     quantile = _BOUND
 
     @property
@@ -63,6 +66,7 @@ class Means:
     alpha: float
     logarithm: bool = False
     heavy: bool = True
+    random: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require_replicates(len(self.rows))
