@@ -114,6 +114,13 @@ def test_report_and_counterexample_of_schema_1_open(cli, tmp_path):
     assert "refuted, as expected" in cli("replay", stored / "counterexample.json").stdout
 
 
+def test_a_report_with_pooled_and_extrapolated_evidence_opens(tmp_path):
+    report = Report.read(Path(__file__).parent / "formats" / "report-pooled.json")
+    write_pages(report, None, tmp_path)
+    assert report.passed and max(claim.evaluations for claim in report.claims) > 1
+    assert "heading for" in (tmp_path / "report.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [("{", "damaged"), ('{"schema": 1}', "not a whole"), ('{"schema": 2}', "later")],

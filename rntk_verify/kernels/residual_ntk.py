@@ -36,6 +36,8 @@ class ResidualNTK:
     branch_scale: float = 0.5
 
     def __post_init__(self) -> None:
+        if getattr(self.branch_scale, "requires_grad", False):
+            raise ValueError("the kernel is not differentiable in branch_scale; detach it")
         object.__setattr__(self, "depth", require_integer(self.depth, "depth", most=MAX_DEPTH))
         object.__setattr__(
             self, "branch_scale", require_positive(self.branch_scale, "branch_scale")

@@ -1,7 +1,8 @@
 """The tangent kernel of any torch module, in blocks that keep within a bound on memory."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, get_args, overload
 
@@ -79,15 +80,23 @@ def tangent_kernel(
     like = promote(x=first.like, y=second.like)[0]
     layers = _layers(model) if by_layer else {"": list(range(len(function.weights)))}
 
-    with evaluating(model), full_precision(device), _generators_kept(device), torch.enable_grad():
+    with _differentiating(model, device):
         job = _Job(function, first, second, outputs, memory)
         kernels = dict(zip(layers, job.run(list(layers.values())), strict=True))
     results = {name: kernel.to(like) for name, kernel in kernels.items()}
     return results if by_layer else results[""]
 
 
-def _generators_kept(device: torch.device) -> Any:
-    return torch.random.fork_rng(devices=[device] * (device.type == "cuda"))
+@contextmanager
+def _differentiating(model: nn.Module, device: torch.device) -> Iterator[None]:
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.random.fork_rng(devices=[device] * (device.type == "cuda")),
+        evaluating(model),
+        full_precision(device),
+    ):
+        yield
 
 
 def _layers(model: nn.Module) -> dict[str, list[int]]:
@@ -209,7 +218,10 @@ class _Job:
             ]
 
         def gradients(examples: Examples, block: _Block) -> Jacobian:
-            return jacobian(self.function, examples[block.rows], block.outputs, most_formed)
+            found = jacobian(self.function, examples[block.rows], block.outputs, most_formed)
+            if (k := found.outputs.shape[1]) != self.k:
+                raise ValueError(f"all examples must have {self.k} outputs, but some have {k}")
+            return found
 
         pairs = [(a, b) for a in blocks(self.x) for b in blocks(self.y) if self._meet(a, b)]
         current, ours = None, None

@@ -40,6 +40,8 @@ def jacobian(
 ) -> Jacobian:
     """Of the `chosen` outputs. At most `most_formed` entries may be formed for each of them."""
     weights, outputs = function.weights, function(x)
+    if not outputs.requires_grad:
+        raise ValueError("the model's outputs carry no gradient; does it detach them?")
     graph = read_graph(outputs, weights, len(x))
     rules = [(use, rule_for(use)) for use in graph.uses]
     alone = graph.elsewhere.union(*(use.weights for use, rule in rules if rule is None))

@@ -157,7 +157,7 @@ class RowFunction:
     def formed_jacobian(self, x: Examples, indices: list[int], chosen: slice) -> list[Tensor]:
         """For the `weights` with these indices, each as (k, n, entries)."""
         weights = [self.weights[index] for index in indices]
-        with suppress(RuntimeError, NotImplementedError):  # torch.func cannot map every module.
+        with suppress(Exception):  # torch.func cannot map every module. A real error comes again.
             return self._mapped_jacobian(x, weights, chosen)
         rows = []
         for row in range(len(x)):
@@ -260,17 +260,19 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def transparent(parts: Iterable[nn.Module]) -> Iterator[None]:
     """Without what hides weights from autograd's graph: reentrant checkpoints and fused RNNs."""
-    CheckpointFunction.apply = lambda function, _, *args: function(*args)  # type: ignore[method-assign]
-    try:
-        with ExitStack() as stack:
-            if any(isinstance(part, nn.RNNBase) for part in parts):
-                for backend in torch.backends.mkldnn, torch.backends.cudnn:
-                    stack.callback(setattr, backend, "enabled", backend.enabled)
-                    backend.enabled = False  # type: ignore[attr-defined]
-            yield
-    finally:
-        with suppress(AttributeError):  # An inner block has restored it.
-            del CheckpointFunction.apply
+    with ExitStack() as stack:
+        if "apply" not in vars(CheckpointFunction):  # Else an outer block has done this.
+            CheckpointFunction.apply = _without_checkpoint  # type: ignore[method-assign]
+            stack.callback(delattr, CheckpointFunction, "apply")
+        if any(isinstance(part, nn.RNNBase) for part in parts):
+            for backend in torch.backends.mkldnn, torch.backends.cudnn:
+                stack.callback(setattr, backend, "enabled", backend.enabled)
+                backend.enabled = False  # type: ignore[attr-defined]
+        yield
+
+
+def _without_checkpoint(function: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:
+    return function(*args)
 
 
 def copy_of(model: Module, replaced: dict[int, Any] | None = None) -> Module:

@@ -181,3 +181,24 @@ print(peak_bytes() - before - 4 * len(x) ** 2)
 def test_memory_is_a_real_bound(problem):
     command, root = [sys.executable, "-c", PEAK.format(problem)], Path(__file__).parents[2]
     assert int(subprocess.check_output(command, cwd=root)) < 1e8
+
+
+def test_gradients_that_are_switched_off_give_no_silent_zero():
+    model, x = built(lambda: (nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))), randn(3, 3)
+    for mode in torch.no_grad, torch.inference_mode:
+        with mode():
+            found = rv.tangent_kernel(model, x.clone())
+        torch.testing.assert_close(found, by_autograd(model, x))
+    with pytest.raises(ValueError, match="carry no gradient"):
+        rv.tangent_kernel(model.append(Calls(torch.detach)), x)
+    with pytest.raises(ValueError, match="not differentiable in branch_scale"):
+        rv.ResidualNTK(2, torch.tensor(0.5, requires_grad=True))
+
+
+def test_sequences_of_other_lengths():
+    model = built(lambda: (nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)))
+    x, y = randn(3, 5, 3), randn(2, 7, 3)
+    with pytest.raises(ValueError, match="must have 5 outputs, but some have 7"):
+        rv.tangent_kernel(model, x, y)
+    model.append(Calls(lambda tokens: tokens.mean(dim=1)))
+    torch.testing.assert_close(rv.tangent_kernel(model, x, y), by_autograd(model, x, y))
