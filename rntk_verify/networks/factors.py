@@ -14,6 +14,7 @@ _CACHED_ROWS, _DEVICE_ROWS = 256, 4096  # of a tile of inner products
 _CACHED_BYTES = 2**23  # of a slice of formed gradients
 # In multiplications: a pass over one entry of a tile, and writing one entry of a gradient.
 _PASS_COST, _WRITE_COST = 32, 48
+_CALL_COST = 5e6  # The tiles' Python. Small formed gradients share theirs.
 
 
 class Product(NamedTuple):
@@ -139,6 +140,7 @@ class Gram:
         by_pairs: float = places * others * (sum(lengths) + _PASS_COST * meetings)
         by_pairs *= 0.65 if self.upper and n * k * places > 2 * _CACHED_ROWS else 1
         forming = k * ((places + _WRITE_COST) / m + (others + _WRITE_COST) / n)
+        by_pairs += _CALL_COST / (n * m)
         return by_pairs < height * width * (meetings + forming)
 
     def _add_by_pairs(self, one: Product, other: Product) -> None:

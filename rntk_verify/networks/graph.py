@@ -6,7 +6,8 @@ nodes, and tests/networks/test_layers.py holds them to it.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -21,6 +22,30 @@ _COPIES = {"CloneBackward0", "ToCopyBackward0", "AliasBackward0"}
 _RESHAPES = ("ViewB", "UnsafeViewB", "ReshapeAliasB", "SqueezeB", "UnsqueezeB", "ExpandB")
 _TURNS = {"TBackward0", "TransposeBackward0", "PermuteBackward0"}
 _SCALINGS = {"MulBackward0": 1, "MulBackward1": 1, "DivBackward0": -1, "DivBackward1": -1}
+_RESHAPES_ROWS = _RESHAPES[:-1]
+# Operators whose every row comes from the same row of their inputs, and the slots of those inputs.
+_ROW_BY_ROW = {"AddBackward0": (0, 1), "MulBackward0": (0, 1), "AddmmBackward0": (1,)} | {
+    f"{name}Backward0": (0,)
+    for name in [
+        "Mm",
+        "Mv",
+        "Div",
+        "Convolution",
+        "NativeBatchNorm",
+        "CudnnBatchNorm",
+        "NativeLayerNorm",
+        "Relu",
+        "Tanh",
+        "LeakyRelu",
+        "Gelu",
+        "Silu",
+        "Sigmoid",
+        "Elu",
+        "MaxPool2DWithIndices",
+        "AvgPool2D",
+        "Clone",
+    ]
+}
 
 
 class Use(NamedTuple):
@@ -38,6 +63,7 @@ class Graph(NamedTuple):
     uses: list[Use]
     elsewhere: frozenset[int]  # weights that reach the outputs through no use
     entries: int  # of all results that are not of the weights, and no views
+    in_rows: bool  # whether the examples provably stay along the first axis throughout
 
 
 class Plain(NamedTuple):
@@ -60,7 +86,7 @@ def read_graph(outputs: Tensor, weights: Sequence[Tensor], count: int) -> Graph:
     """For the outputs of `count` examples."""
     indices = {id(weight): index for index, weight in enumerate(weights)}
     made_of: dict[Node, frozenset[int]] = {}
-    uses, entries = [], 0
+    uses, entries, in_rows = [], 0, True
     for node, edges in _inputs_first(outputs.grad_fn):
         if not edges:
             if (index := indices.get(id(getattr(node, "variable", None)))) is not None:
@@ -73,7 +99,8 @@ def read_graph(outputs: Tensor, weights: Sequence[Tensor], count: int) -> Graph:
             continue
         uses += [Use(node, slot, GradientEdge(*edge), made_of[edge[0]]) for slot, edge in ours]
         entries += 0 if _is_view(node.name()) else _entries(node)
-    return Graph(uses, made_of.get(outputs.grad_fn, frozenset()), entries)
+        in_rows = in_rows and _keeps_rows(node, edges, made_of, count)
+    return Graph(uses, made_of.get(outputs.grad_fn, frozenset()), entries, in_rows)
 
 
 def _inputs_first(root: Node) -> Iterator[tuple[Node, Sequence[tuple[Node, int]]]]:
@@ -96,6 +123,30 @@ def _entries(node: Node) -> int:
 
 def _is_view(name: str) -> bool:
     return name in _TURNS or name.startswith(_RESHAPES)
+
+
+def _keeps_rows(
+    node: Node, edges: Sequence[tuple[Node, int]], of_weights: Container[Node], count: int
+) -> bool:
+    name, shape = node.name(), shape_of(node)
+    reshapes = name.startswith(_RESHAPES_ROWS)
+    if name == "MeanBackward1":
+        reshapes = all(_axis(dim, len(shape_of(*edges[0]))) for dim in saved(node, "dim") or [0])
+    slots = (0,) if reshapes else _ROW_BY_ROW.get(name, ())
+    if not slots or shape[:1] != (count,):
+        return False
+    for slot, edge in enumerate(edges):
+        if edge[0] is not None and edge[0] not in of_weights:
+            given = shape_of(*edge)
+            broadcast = len(slots) > 1 and len(given) != len(shape)
+            if slot not in slots or given[:1] != (count,) or broadcast:
+                return False
+    return True
+
+
+def _axis(index: int, rank: int) -> int:
+    """Negative ones are saved as unsigned."""
+    return (index if index < 2**63 else index - 2**64) % rank
 
 
 def _keeps_to_weights(node: Node, edges: Sequence[tuple[Node, int]], count: int) -> bool:
@@ -147,10 +198,7 @@ def _long_axes(shape: Sequence[int]) -> list[int]:
 
 def _turns(node: Node, shape: tuple[int, ...]) -> bool | None:
     """Whether a permutation swaps the two long axes. None if it mixes more of them."""
-    order = list(range(len(shape)))
-
-    def axis(index: int) -> int:  # Negative ones are saved as unsigned.
-        return (index if index < 2**63 else index - 2**64) % len(shape)
+    order, axis = list(range(len(shape))), partial(_axis, rank=len(shape))
 
     if node.name() == "PermuteBackward0":
         order = list(map(axis, saved(node, "dims")))

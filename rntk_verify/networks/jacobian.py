@@ -1,4 +1,4 @@
-"""The Jacobian of any module, weight by weight, from one forward pass and k + 1 backward passes."""
+"""The Jacobian of any module, weight by weight, from one backward pass for each output."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -49,7 +49,7 @@ def jacobian(
     columns = range(outputs.shape[1])[chosen]
 
     with torch.no_grad():
-        gradients, layouts = _backward(outputs, columns, known)
+        gradients, layouts = _backward(outputs, columns, known, graph.in_rows)
         alone = alone.union(
             *(use.weights for (use, _), at in zip(known, layouts, strict=True) if not at)
         )
@@ -84,13 +84,15 @@ def _for_each_output(outputs: Tensor, columns: range, nodes: list[Node]) -> list
 
 
 def _backward(
-    outputs: Tensor, columns: range, uses: list[tuple[Use, Rule]]
+    outputs: Tensor, columns: range, uses: list[tuple[Use, Rule]], in_rows: bool
 ) -> tuple[dict[Node, Tensor], list[Layout | None]]:
     """The gradients at each node that uses a weight, and where their examples lie."""
     nodes, count = list(dict.fromkeys(use.node for use, _ in uses)), len(outputs)
     if not nodes:
         return {}, []
     gradients = dict(zip(nodes, _for_each_output(outputs, columns, nodes), strict=True))
+    if in_rows:
+        return gradients, [Layout(0, 1, count) if 0 in rule.axes else None for _, rule in uses]
     by_example, by_output, dtype = marks(count), marks(len(columns)), summed_dtype(outputs)
     pattern = np.zeros(outputs.shape)
     pattern[:, columns] = np.outer(by_example, by_output)

@@ -215,6 +215,26 @@ def test_a_step_of_the_flow_follows_autograd(name):
     torch.testing.assert_close((after - before) / span, speed, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda h, w: h.relu() @ w,
+        lambda h, w: (w @ h.T).T,
+        lambda h, w: (h[order := h.sum(dim=1).argsort()] @ w)[order.argsort()],
+        lambda h, w: h + torch.eye(4).to(h)[:1].expand(4, 4).tanh().mm(w)[0],
+        lambda h, w: h * (torch.ones(4, 4).to(h) @ w).mean(dim=0),
+        lambda h, w: h + (torch.ones(4, 4).to(h) @ w).mean(dim=1),
+        lambda h, w: h.flip(0).mm(w).flip(0),
+    ],
+)
+def test_as_many_examples_as_features(between):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(3, 4), Written(between, (4, 4)), nn.Tanh()).double()
+    x = randn(4, 3)
+    assert_matches(rv.tangent_kernel(model, x), kernel_by_autograd(model, x))
+
+
 def test_a_reentrant_checkpoint_hides_no_weight():
     model, x = problem(["checkpoint", "linear"])
     expected = kernel_by_autograd(model, x)
