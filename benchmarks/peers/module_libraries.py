@@ -27,7 +27,7 @@ def nngeometry(net: nn.Module, x: Tensor) -> Tensor:
     from nngeometry.gram import GramMatrix
 
     loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x), batch_size=len(x))
-    kernel = GramMatrix(net, loader).get_dense_tensor()
+    kernel = GramMatrix(net, loader).to_torch()
     return kernel.permute(1, 3, 0, 2).squeeze(dim=(2, 3))
 
 
