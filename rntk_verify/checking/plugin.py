@@ -82,7 +82,9 @@ def _as_test(claim: "Claim[Any]", control: bool) -> Callable[..., None]:
         run = request.config.stash[RUN]
         fixtures |= {"request": request} if "request" in claim.fixtures else {}
         result = run.search(claim, control, fixtures).run()
-        request.node.user_properties += [("verdict", result.verdict), ("expected", result.expected)]
+        request.node.user_properties += [
+            (name, str(getattr(result, name))) for name in ("verdict", "expected")
+        ]
         if result.fails(run.options.fail_on):
             pytest.fail("\n".join(result.explanation()), pytrace=False)
 
