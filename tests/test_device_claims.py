@@ -12,7 +12,7 @@ from rntk_verify.checking.catalogue import laws, papers
 
 REAL = torch.cuda.is_available()
 SMALL = {"replicates": 6, "generations": 128, "runs": 96, "max_count": 256, "steps": 3, "ascent": 2}
-FEW_STEPS = {"count": 2, "label_norm": 0.05, "max_width": 256}
+FEW_STEPS = {"count": 2, "label_norm": 0.05, "widths": "64,128,256"}
 
 
 @pytest.mark.cuda
@@ -35,6 +35,6 @@ def test_a_small_case_runs_and_is_not_refuted(claim, device):
     own = {"kernel": {"kernel": numpy_laplace}, "model": {"model": mlp}}.get(claim.accepts, {})
     if claim.stream == "training" or claim.id == "residual-decay":
         settings |= FEW_STEPS
-    small = replace(claim, examples=1, first={})
+    small = replace(claim, examples=1, evaluations=0, first={})
     result = rv.check_claim(small, device="cuda", settings=settings, **own)
     assert result.verdict in (result.expected, "inconclusive") and result.findings, result.reason
