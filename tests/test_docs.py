@@ -10,6 +10,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
 import rntk_verify as rv
@@ -32,7 +33,8 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         if "GymEnvironment" in block:
             pytest.importorskip("gymnasium")
-        exec(block, namespace)
+        with torch.random.fork_rng(devices=[]):
+            exec(block, namespace)
 
 
 def shell_examples():
