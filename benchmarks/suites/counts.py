@@ -38,7 +38,7 @@ def network_flow() -> Run:
 def claim(id: str, **settings: int) -> Run:
     from rntk_verify.checking.catalogue import select  # Earlier commits have none.
 
-    one_case = replace(select([id], [])[0], examples=1)
+    one_case = replace(select([id], [])[0], examples=1, evaluations=0)
 
     def run() -> None:
         result = rv.check_claim(one_case, device="cuda", settings=settings)
