@@ -17,7 +17,7 @@ from rntk_verify.verify.evidence.statistics import (
     mean_interval,
     ranged_interval,
 )
-from rntk_verify.verify.evidence.targets import Target, replicates_needed
+from rntk_verify.verify.evidence.targets import Target, replicates_needed, roughly
 from rntk_verify.verify.verdicts import Finding, Verdict
 
 
@@ -100,7 +100,7 @@ def _if_rare(found: Finding, chance: float, seen: int, count: int, alpha: float)
     surprising = seen > 0 and special.bdtrc(seen - 1, count, chance) < 0.01
     if count >= 4 * fewest or surprising:
         return found
-    needed = replicates_needed(1, max(count, fewest) ** 0.5)
+    needed = int(roughly(2 * max(count, fewest)))
     reason = f"a chance of {chance:.2g} is too rare to test on {count:,} trials"
     reason += f"; {needed:,} or more would settle it"
     return replace(found, reason=reason, details=found.details | {"needed": needed, "rare": True})

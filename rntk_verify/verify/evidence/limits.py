@@ -12,7 +12,7 @@ from rntk_verify.verify.evidence.base import Evidence, Replicates, allowance, me
 from rntk_verify.verify.evidence.drift import SLOWEST_CORRECTION, Drift, Limit
 from rntk_verify.verify.evidence.series import Exact, Means, Series
 from rntk_verify.verify.evidence.statistics import Interval, TooLittleSpread
-from rntk_verify.verify.evidence.targets import Target, replicates_needed
+from rntk_verify.verify.evidence.targets import Target, replicates_needed, roughly
 from rntk_verify.verify.verdicts import Finding, Verdict, shown
 
 Reading = Literal["mean", "typical"]
@@ -258,7 +258,7 @@ class _Question:
         if not remedies or (share < 0.7 and not limit.level):
             further = min(1000, 2 * narrowing ** (1 / max(limit.order, SLOWEST_CORRECTION)))
             rising = self.sizes[-1] > self.sizes[0]
-            last = float(f"{self.sizes[-1] * (further if rising else 1 / further):.2g}")
+            last = roughly(self.sizes[-1] * (further if rising else 1 / further))
             remedies.append(f"more sizes, {'up' if rising else 'down'} to about {last:,g},")
         return ", or ".join(remedies)
 

@@ -117,8 +117,13 @@ class Target:
 
 
 def replicates_needed(count: int, narrowing: float) -> int:
-    """With room for the estimate to move, and rounded to two digits."""
-    return int(float(f"{2 * count * narrowing**2:.2g}"))
+    """With room for the estimate to move."""
+    return int(roughly(2 * count * narrowing**2))
+
+
+def roughly(number: float) -> float:
+    """To the two digits that a remedy can vouch for."""
+    return float(f"{number:.2g}")
 
 
 def _excess(value: float, limit: float) -> float:

@@ -21,18 +21,15 @@ from rntk_verify.verify.verdicts import Finding, Verdict
 @dataclass(frozen=True)
 class Evaluation:
     case: Case
+    values: dict[str, Any]  # the case as it is stored
     evidence: list[Evidence]
     random: bool  # whether the claim drew any random number
 
     def judged(self, piece: Evidence, alpha: float) -> Finding:
-        found = replace(piece.judge(alpha), case=self._values)
+        found = replace(piece.judge(alpha), case=self.values)
         if found.verdict != Verdict.REFUTED:
             return found
         return allowing_for(found, max(_sizes(list(self.case.values())), default=0.0))
-
-    @cached_property
-    def _values(self) -> dict[str, Any]:
-        return stored(self.case)
 
     @cached_property
     def exact(self) -> list[Finding]:
@@ -53,13 +50,14 @@ class Evaluation:
 def evaluate(
     source: CaseSource, case: Case, *, fresh: bool = False, refined: bool = False
 ) -> Evaluation:
-    labels = source.options.seed, source.claim.stream, json.dumps(stored(case)), fresh
+    values = stored(case)
+    labels = source.options.seed, source.claim.stream, json.dumps(values), fresh
     rng = stream(*labels)
     start = rng.bit_generator.state
     supplied = {"subject": source.subject(refined), "rng": rng} | source.supplies.fixtures
     with seeded_globals(new_seed(stream(*labels, "globals")), source.supplies.device) as used:
         evidence = source.claim.call(source.arguments(case) | supplied)
-        return Evaluation(case, evidence, random=used() or rng.bit_generator.state != start)
+        return Evaluation(case, values, evidence, random=used() or rng.bit_generator.state != start)
 
 
 def _sizes(value: Any) -> Iterator[float]:

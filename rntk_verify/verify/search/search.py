@@ -14,6 +14,7 @@ from hypothesis.errors import UnsatisfiedAssumption
 
 from rntk_verify.seeds import new_seed, stream
 from rntk_verify.verify.evidence.base import STATED_PREMISES, PremiseUnmet
+from rntk_verify.verify.evidence.targets import roughly
 from rntk_verify.verify.search.cases import REPEAT, Case, CaseSource
 from rntk_verify.verify.search.confirmation import confirmed, resampled
 from rntk_verify.verify.search.evaluation import Evaluation, evaluate
@@ -206,7 +207,7 @@ class Search:
             "verdict": Verdict.REFUTED if refuted else Verdict.INCONCLUSIVE,
             "reason": reason,
             "findings": findings,
-            "counterexample": stored(evaluation.case),
+            "counterexample": evaluation.values,
             "choices": choices,
         }
 
@@ -214,7 +215,7 @@ class Search:
         findings = [replace(found, cases=self.counts[what]) for what, found in self.worst.items()]
         doubts = [f"{found.what}: {found.reason}" for found in findings if found.reason]
         if doubts and self.missing:
-            enough = int(float(f"{1.5 * (self.spent + self.missing):.2g}"))
+            enough = int(roughly(1.5 * (self.spent + self.missing)))
             doubts.append(f"--evaluations {enough} would draw them")
         if 2 * (outside := self.unmet.total()) > self.cases:
             premise = self.unmet.most_common(1)[0][0]
