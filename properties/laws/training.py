@@ -4,7 +4,8 @@ The proofs' premise λ_min(K_t) ≥ λ_0/2 is measured in every run.
 """
 
 import math
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,12 +15,13 @@ from torch import Tensor
 
 import rntk_verify as rv
 from rntk_verify import Evidence, Inputs, by_profile, drawn, observed, premise
+from rntk_verify.flows.network_flow import FlowState
 from rntk_verify.progress import tracked
 from rntk_verify.verify.strategies import data_rows, dims
 
 from ..common import replicate_count, three_widths, widths_that_ran
 from .samples import PREMISE, Problem, Sample
-from .subjects import Family
+from .subjects import Family, Flow
 
 TOLERANCE = 0.03  # A step's error is a share of its departure from the linear flow, which is small.
 _LOOKS = (0.5, 0.1)  # The probes are predicted when the residual has fallen to these shares.
@@ -130,58 +132,92 @@ def _replicate(
     sample = problem.sample(min(widths[0], max(1, widths[-1] // 16)), seed, until)
     table: list[Summary] = []
     for index, width in enumerate(widths):
-        lazy = not table or table[-1].laziness >= 1 / 2
-        table.append(_summarise(problem, sample, width, seed + index, until) if lazy else table[-1])
+        if table and table[-1].laziness < 1 / 2:
+            table.append(table[-1])
+        else:  # The gap costs a pass on the probes, and only its rate is claimed.
+            table.append(_summarise(problem, sample, width, seed + index, until, len(widths) > 1))
     return sample, table
 
 
+class Course(NamedTuple):
+    """What the steps of one lazy run showed."""
+
+    first: FlowState[Any]
+    last: FlowState[Any]
+    laziness: float
+    extremes: np.ndarray  # `decay` and `movement`, and the gap and the drift on X, not yet relative
+    looks: dict[float, Tensor]  # the predictions at the probes, by time
+
+
+def _states(flow: Flow, until: float) -> Iterator[FlowState[Any]]:
+    before = None
+    for state in flow.steps():
+        yield before.after(until - before.time) if before and state.time > until else state
+        if state.time >= until:
+            return
+        before = state
+
+
+def _follow(flow: Flow, gram: Tensor, probes: Tensor, until: float) -> Course | float:
+    """A run that leaves the premise is given up, and only its laziness is returned."""
+    n, size, slowest = len(gram), flow.y.norm().item(), len(gram) / until
+    # Directions that are slower than n/t have had no time to matter.
+    lambda_0 = torch.linalg.eigvalsh(gram)[0].item()
+    least, pending = math.inf, _LOOKS if until == math.inf else ()
+    first, looks, extremes = None, {}, []
+    for state in _states(flow, until):
+        first, left = first or state, state.residual.norm().item() / size
+        least = min(least, (state.smallest_eigenvalue + slowest) / (lambda_0 + slowest))
+        if least < 1 / 2:
+            return least
+        bound = math.exp(-lambda_0 * state.time / (2 * n)) if state.time < until else 0
+        changes = ((state.kernel - each).abs().max() for each in (gram, first.kernel))
+        largest = torch.stack([state.movement.max(), *changes]).tolist()
+        extremes.append([left / bound if state.time and bound > 1e-3 else 0, *largest])
+        if state.time >= until or (pending and left < pending[0]):
+            pending = tuple(share for share in pending if share <= left)
+            with _forgetting(flow):
+                looks[state.time] = flow.outputs(state, probes).double()
+    assert first is not None
+    return Course(first, state, least, np.max(extremes, axis=0), looks)
+
+
+def _forgetting(flow: Flow) -> AbstractContextManager[None]:
+    return getattr(flow.start, "forgetting", nullcontext)()
+
+
 @torch.no_grad()
-def _summarise(problem: Problem, sample: Sample, width: int, seed: int, until: float) -> Summary:
+def _summarise(
+    problem: Problem, sample: Sample, width: int, seed: int, until: float, with_gap: bool
+) -> Summary:
     family, (x, y, probes, truth, *_), n = problem.family, sample, len(sample.x)
     # float32's rounding would hide the gaps of predictions that are tiny beside the outputs.
     dtype = torch.float64 if sample.size < 0.005 else family.dtype
     limit = rv.PrecomputedKernel(family.limit(problem.dim, width, seed)(torch.cat([x, probes])))
-    gram, size = limit.matrix[:n, :n].double(), y.norm().item()
-    # Directions that are slower than n/t have had no time to matter.
-    lambda_0 = torch.linalg.eigvalsh(gram)[0].item() + (slowest := n / until)
+    gram, probes = limit.matrix[:n, :n].double(), probes.to(dtype)
     flow = family.flow(x.to(dtype), y, width, seed, TOLERANCE)
-    forgetting = getattr(flow.start, "forgetting", nullcontext)
-    least, looks, times, fits, extremes = math.inf, list(_LOOKS), [], [], []
-    first: Any = None
-    state: Any = None
-    for following in flow.steps():
-        state = state.after(until - state.time) if following.time > until and state else following
-        first, left = first or state, state.residual.norm().item() / size
-        least = min(least, (state.smallest_eigenvalue + slowest) / lambda_0)
-        if least < 1 / 2:
-            return Summary(least)
-        bound = math.exp(-(lambda_0 - slowest) * state.time / (2 * n)) if state.time < until else 0
-        changes = (state.kernel - each for each in (gram, first.kernel))
-        largest = torch.stack([state.movement.max(), *(c.abs().max() for c in changes)]).tolist()
-        extremes.append([left / bound if state.time and bound > 1e-3 else 0, *largest])
-        if state.time >= until or (looks and left < looks[0] and until == math.inf):
-            looks = [share for share in looks if share <= left]
-            times.append(state.time)
-            with forgetting():
-                fits.append(flow.outputs(state, probes.to(dtype)).double())
-        if state.time >= until:
-            break
-    with forgetting():
-        elsewhere = state.network.tangent_kernel(probes.to(dtype)) - limit.matrix[n:, n:]
-    decay, movement, gap, drift = np.max(extremes, axis=0)
-    f = torch.stack(fits)
+    course = _follow(flow, gram, probes, until)
+    if not isinstance(course, Course):
+        return Summary(course)
+
+    decay, movement, gap, drift = course.extremes
+    if with_gap:
+        with _forgetting(flow):
+            elsewhere = course.last.network.tangent_kernel(probes) - limit.matrix[n:, n:]
+        gap = np.maximum(gap, elsewhere.abs().max().item())
+    f, times = torch.stack(list(course.looks.values())), list(course.looks)
     f_limit = family.kernel_flow(limit, limit.points[:n], y).predict(limit.points[n:], times)
     risks = torch.stack([f - truth, f_limit - truth]).square().mean(dim=2)
-    norms = [(y @ torch.linalg.solve(each, y)).sqrt().item() for each in (gram, first.kernel)]
+    norms = [(y @ torch.linalg.solve(k, y)).sqrt().item() for k in (gram, course.first.kernel)]
     # Relative to the kernel, or one that vanishes with the width would seem to converge.
     scale = limit.matrix.abs().max().item()
     return Summary(
-        least,
+        course.laziness,
         decay,
         norms[0],
         movement,
-        state.movement.norm().item() / norms[1],
-        max(gap, elsewhere.abs().max().item()) / scale,
+        course.last.movement.norm().item() / norms[1],
+        gap / scale if with_gap else math.nan,
         drift / scale,
         (risks[0] - risks[1]).abs().max().item(),
         ((f - f_limit).norm() / f_limit.norm()).item(),

@@ -32,6 +32,7 @@ from rntk_verify.verify.strategies import data_rows, dims, points
 
 from ..common import (
     AT_THESE_SIZES,
+    EPS,
     FEW_EVALUATIONS,
     replicate_count,
     tentative,
@@ -77,10 +78,17 @@ class Linear(NamedTuple):
         flow = family.network_flow(net, x, _TINY * y, centred=True)
         yield cls(flow, y, tangent_kernel(net, points), probes)
 
-    def predictions(self, on_probes: bool) -> Evidence:
-        """k_0(x, X)·K_0⁻¹·(I − e^(−K_0·t/n))·y, while the fastest direction is fitted."""
+    def eigensystem(self) -> tuple[Tensor, Tensor]:
+        """Of K_0, less the directions that a very narrow network cannot fit."""
         n = len(self.y)
         values, vectors = torch.linalg.eigh(self.gram[:n, :n])
+        kept = values > n * EPS * values[-1]
+        premise(kept.any(), "K_0 ≠ 0", f"no unit is active on the points; {LARGER} would settle it")
+        return values[kept], vectors[:, kept]
+
+    def predictions(self, on_probes: bool) -> Evidence:
+        """k_0(x, X)·K_0⁻¹·(I − e^(−K_0·t/n))·y, while the fastest direction is fitted."""
+        n, (values, vectors) = len(self.y), self.eigensystem()
         times = n / values[-1].item() * torch.tensor([0.5, 5.0], dtype=torch.float64)
         gains = -torch.expm1(-times.to(values)[:, None] * values / n) / values
         rows = self.gram[:n, n:] if on_probes else self.gram[:n, :n]
@@ -91,8 +99,7 @@ class Linear(NamedTuple):
 
     def movement(self) -> Evidence:
         """‖θ_t − θ_0‖² = cᵀK_0·c, for the coefficients c of the prediction."""
-        n = len(self.y)
-        values, vectors = torch.linalg.eigh(self.gram[:n, :n])
+        n, (values, vectors) = len(self.y), self.eigensystem()
         t = 5 * n / values.median().item()
         expected = (torch.expm1(-t * values / n) * (self.y @ vectors) / values.sqrt()).norm()
         found = self.flow.state(t).movement.norm() / _TINY

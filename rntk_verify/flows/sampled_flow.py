@@ -120,7 +120,7 @@ def sample_network_flow(
         raise ValueError(f"drift is a factor above 1, got {drift}")
     like, mirrored = points.new_empty(0, dtype=working_dtype(points)), isinstance(kernel, Residual)
     # A pass's own vectors come and go, beside those that are kept.
-    passing = 8 * labels.numel() * width * like.element_size()
+    passing = 8 * (1 + mirrored) * labels.numel() * width * like.element_size()
     require_memory(2 * passing, points.device, f"a flow on {len(points)} points at width {width}")
     limit = available_bytes(points.device) - passing if memory is None else memory
     lazy = width > WHOLE_UP_TO * labels.numel()

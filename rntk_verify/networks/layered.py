@@ -13,7 +13,7 @@ from rntk_verify.memory import require_memory
 from rntk_verify.networks.jacobian import Jacobian
 from rntk_verify.networks.linearisation import Linearisation
 from rntk_verify.networks.modules import Examples, RowFunction
-from rntk_verify.networks.passes import Factors, Pass, Weight, gram_of_gradients
+from rntk_verify.networks.passes import Factors, Part, Pass, Weight, gram_of_gradients
 from rntk_verify.networks.slots import Plan
 from rntk_verify.numerics.gaussian import padded
 from rntk_verify.precision import working_dtype
@@ -115,7 +115,7 @@ class LayeredNetwork(nn.Module):
     def rows(self, values: Array, name: str) -> Tensor:
         return as_rows(values, name, self.dim)
 
-    def passes(self, points: Tensor) -> list[Pass]:
+    def passes(self, points: Tensor) -> Sequence[Pass | Part]:
         """The forward pass of each copy."""
         points = points.to(working_dtype(points))
         self.require_room(points)
@@ -125,11 +125,11 @@ class LayeredNetwork(nn.Module):
         what = f"a pass over {len(points)} points at width {self.width}"
         require_memory(len(points) * self._kept * points.element_size(), points.device, what)
 
-    def read_out(self, passes: list[Pass]) -> Tensor:
+    def read_out(self, passes: Sequence[Pass | Part]) -> Tensor:
         first = passes[0].output
         return (first - passes[1].output) / math.sqrt(2) if self.mirrored else first
 
-    def gradients(self, passes: list[Pass]) -> Iterator[Factors]:
+    def gradients(self, passes: Sequence[Pass | Part]) -> Iterator[Factors]:
         """Rank-one factors of the outputs' gradients, in the reverse order of `trained()`."""
         scales = (1 / math.sqrt(2), -1 / math.sqrt(2)) if self.mirrored else (1.0,)
         for half, scale in reversed(list(zip(passes, scales, strict=True))):

@@ -4,8 +4,8 @@ The passes ask only for products with each matrix, so dense and lazily drawn net
 Vectors are rows.
 """
 
-from collections.abc import Generator, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -105,6 +105,11 @@ class Pass:
         seed = scale * torch.eye(k, dtype=self.output.dtype, device=self.output.device)
         return self._backward(self._tape, seed[:, None].expand(k, n, k))
 
+    def parts(self, *rows: slice) -> list["Part"]:
+        """As if each of these slices had had a pass of its own."""
+        factors = cache(lambda: list(self.gradients()))
+        return [Part(self.output[each], factors, each) for each in rows]
+
     def _use(self, rows: Tensor) -> tuple[Tensor, _Use]:
         slot, weight = next(self._pending)
         product, inputs = weight.forward(rows, slot.factor)
@@ -199,6 +204,18 @@ class Pass:
                 yield from _of_vectors(delta * x, first)
                 delta = delta * gain
         return delta
+
+
+class Part(NamedTuple):
+    """Some rows of a `Pass`."""
+
+    output: Tensor
+    factors: Callable[[], list[Factors]]  # of all its rows
+    rows: slice
+
+    def gradients(self, scale: float = 1.0) -> Iterator[Factors]:
+        for own, left, right in self.factors():
+            yield Factors(scale * own, left[:, self.rows], right[self.rows])
 
 
 def _of_vectors(delta: Tensor, *uses: _Use) -> Iterator[Factors]:

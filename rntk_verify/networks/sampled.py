@@ -4,14 +4,15 @@ import copy
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias, cast
 
+import torch
 from torch import Tensor
 
 from rntk_verify.inputs import Array, as_examples
 from rntk_verify.memory import require_memory
 from rntk_verify.networks.layered import LayeredNetwork
-from rntk_verify.networks.passes import DenseWeight, Pass, Weight
+from rntk_verify.networks.passes import DenseWeight, Part, Pass, Weight
 from rntk_verify.networks.slots import Plan, Slot, Space, initial
 from rntk_verify.numerics.gaussian import Budget, LazyGaussian, PlainNoise, RotatedNoise, Side
 from rntk_verify.seeds import new_seed, stream, torch_stream
@@ -23,7 +24,8 @@ _NARROW = 128  # A matrix with a side up to this is cheaper whole than by its pr
 class LazyWeight(NamedTuple):
     """std·M + P·core·Qᵀ. An update is a product of inputs that M has met, and so has that form.
 
-    With no `core` it is never trained. With `once`, it serves one pass and no more.
+    With no `core` it is never trained. With `once`, it serves one pass and no more. A `core` with
+    a leading axis is that of several copies, which get equal shares of the rows.
     """
 
     matrix: LazyGaussian
@@ -33,8 +35,9 @@ class LazyWeight(NamedTuple):
 
     def forward(self, rows: Tensor, factor: float) -> tuple[Tensor, Tensor]:
         coordinates = self.matrix.coordinates(rows)
-        core = None if self.core is None else self.core.T
-        return self.matrix.product(factor * coordinates, False, self.std, core), coordinates
+        scaled = factor * coordinates
+        update = None if self.core is None else _updates(scaled, self.core.mT)
+        return self.matrix.product(self.std * scaled, False, update), coordinates
 
     def backward(self, rows: Tensor, factor: float | None) -> tuple[Tensor | None, Tensor]:
         flat, kept, product = rows.flatten(0, 1), rows, None
@@ -43,8 +46,26 @@ class LazyWeight(NamedTuple):
         if factor is not None and self.once:
             product = self.matrix.last_product(flat, factor * self.std)
         elif factor is not None:
-            product = self.matrix.product(factor * kept.flatten(0, 1), True, self.std, self.core)
+            scaled = factor * kept
+            update = None if self.core is None else _updates(scaled, self.core)
+            product = self.matrix.product(self.std * scaled.flatten(0, 1), True, update)
         return None if product is None else product.unflatten(0, rows.shape[:2]), kept
+
+
+def _updates(coordinates: Tensor, cores: Tensor) -> Tensor | None:
+    """Each row's product with the core of its copy, as a matrix."""
+    if not cores.numel():
+        return None
+    copies = len(cores) if cores.ndim == 3 else 1
+    shares = coordinates[..., : cores.shape[-2]].unflatten(-2, (copies, -1))
+    return (shares @ cores).flatten(0, -2)
+
+
+def _joined(first: Weight, second: Weight) -> Weight:
+    """One weight for two copies, which differ only in their cores."""
+    if isinstance(first, LazyWeight) and isinstance(second, LazyWeight) and first.core is not None:
+        return first._replace(core=torch.stack([first.core, cast(Tensor, second.core)]))
+    return first
 
 
 def as_weight(
@@ -115,6 +136,7 @@ class SampledNetwork(LayeredNetwork):
         if not first:
             raise ValueError("all layers are frozen, so the network has nothing to train")
         self._trained = first * (1 + mirrored)
+        self._copies_share_passes = mirrored and not any(start.numel() for start in first)
 
     def copies(self) -> list[list[Weight]]:
         trained, pairs = iter(self._trained), list(zip(self.plan.slots, self.starts, strict=True))
@@ -140,10 +162,17 @@ class SampledNetwork(LayeredNetwork):
             raise ValueError(f"{name} must be on {self.like.device}, got {points.device}")
         return points
 
-    def passes(self, points: Tensor) -> list[Pass]:
+    def passes(self, points: Tensor) -> Sequence[Pass | Part]:
         rows = self.rows(points, "x").detach().to(self.like)
         self.require_room(rows)
-        return [Pass(self.plan, weights, rows) for weights in self.copies()]
+        if not self._copies_share_passes:
+            return [Pass(self.plan, weights, rows) for weights in self.copies()]
+        first, second = self.copies()
+        if not self._trained[0].numel():  # The copies are still equal.
+            return Pass(self.plan, first, rows).parts(slice(None), slice(None))
+        # Products with the drawn directions are bound by memory, so they serve both at once.
+        both = Pass(self.plan, map(_joined, first, second), rows.repeat(2, 1))
+        return both.parts(slice(len(rows)), slice(len(rows), None))
 
     @contextmanager
     def forgetting(self) -> Iterator[None]:

@@ -200,19 +200,16 @@ class LazyGaussian:
             here.fresh.append(fresh)
         return coordinates
 
-    def product(
-        self, coordinates: Tensor, transposed: bool, std: float, core: Tensor | None
-    ) -> Tensor:
-        """With std·M or its transpose, plus the map from each direction to a row of `core`."""
+    def product(self, coordinates: Tensor, transposed: bool, update: Tensor | None) -> Tensor:
+        """With M or its transpose, plus `update`, which is in the basis of the other side."""
         here, there = self._sides(transposed)
-        scaled = coordinates if std == 1 else std * coordinates
-        product = here.fresh.combine(scaled)
+        product = here.fresh.combine(coordinates)
         if not there.basis.count:
             return product
-        rest = scaled @ here.corrections.whole[: scaled.shape[1]]
-        if core is not None and core.numel():
+        rest = coordinates @ here.corrections.whole[: coordinates.shape[1]]
+        if update is not None:
             rest = padded(rest, there.basis.count)
-            rest[:, : core.shape[1]].addmm_(coordinates[:, : len(core)], core)
+            rest[:, : update.shape[1]] += update
         return there.basis.combine(rest, product)
 
     def last_product(self, rows: Tensor, factor: float) -> Tensor:
