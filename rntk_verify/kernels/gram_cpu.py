@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from rntk_verify.kernels import gaps
 from rntk_verify.kernels.profile import Profile
@@ -27,7 +28,8 @@ def fill_on_cpu(
         return
     cover = list(tiles(out, upper=symmetric))
     fused = x.shape[1] if x.shape[1] <= FEW_DIMS else 0
-    factors = np.ascontiguousarray(x.numpy()[:, :fused]), np.ascontiguousarray(y.numpy().T[:fused])
+    first, second = (pad(z[:, :fused], (0, -fused % clenshaw.FACTORS_AT_ONCE)) for z in (x, y))
+    factors = first.contiguous().numpy(), second.T.contiguous().numpy()
     if symmetric and not fused:
         for strip in (tile for tile in cover if tile.top == tile.left):
             torch.mm(x[strip.rows], x[strip.top :].T, out=out[strip.rows, strip.top :])

@@ -48,7 +48,8 @@ class Series:
     def tensors(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """The edges and coefficients for `clenshaw_sum`. They are copied to a device once."""
         if (key := (like.device, like.dtype)) not in self._placed:
-            coefficients = self.table.coefficients[:, : max(2, *map(len, self.panels))]
+            size = max(2, *map(len, self.panels))
+            coefficients = np.stack([np.pad(c, (0, size - len(c))) for c in self.panels])
             self._placed[key] = (
                 torch.tensor(self.edges).to(like),
                 torch.tensor(coefficients).to(like),
