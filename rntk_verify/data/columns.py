@@ -22,6 +22,7 @@ _DATE = re.compile(
 )
 _NUMBER_WITH_UNIT = re.compile(r"\W*\d[\d\s.,'’]*\W*[^\W\d]{0,3}")
 _SUMMARIES = ("", "total", "sum", "mean", "average")
+_MISSING = ("na", "n/a", "null", "none", "?", "-")
 _MOST_CLASSES = 100
 
 
@@ -29,7 +30,7 @@ class Table(NamedTuple):
     names: list[str] | None
     columns: list[np.ndarray]  # of floats, or of objects where any entry is text
     places: Sequence[str]  # what messages call each row
-    check: Callable[[list[int]], None] = lambda coordinates: None
+    check: Callable[[list[int]], None] = lambda numeric: None  # of the columns in use
     doubtful: bool = True  # whether numbers that look like labels or ids need the user's word
 
 
@@ -41,6 +42,11 @@ class Split(NamedTuple):
 
 def has_role(name: str) -> bool:
     return name.lower() in LABEL_NAMES or any(p.fullmatch(name) for p in (_ID_NAME, _DATE_NAME))
+
+
+def is_missing(word: str) -> bool:
+    """Whether it stands in for a number, as a spreadsheet's #N/A does."""
+    return word.lower() in _MISSING or word.startswith("#")
 
 
 def table_of_frame(frame: Any) -> Table:
@@ -79,6 +85,14 @@ class _Column:
     def is_text(self) -> bool:
         return 2 * sum(map(bool, self.words)) > len(self.values)
 
+    @property
+    def is_empty(self) -> bool:
+        return len(self.words) == len(self.values) and not any(self.words)
+
+    @property
+    def has_units(self) -> bool:
+        return all(map(_NUMBER_WITH_UNIT.fullmatch, self.words))
+
     @cached_property
     def whole(self) -> bool:
         return not self.words and bool((self.values == self.values.round()).all())
@@ -111,8 +125,7 @@ class _Column:
 
     @property
     def names_classes(self) -> bool:
-        repeats = self.is_text and self.distinct < len(self.values)
-        return repeats and not all(map(_NUMBER_WITH_UNIT.fullmatch, self.words))
+        return self.is_text and self.distinct < len(self.values) and not self.has_units
 
     @property
     def numbers_classes(self) -> bool:
@@ -133,20 +146,24 @@ def split_columns(
         raise ValueError(f"{column} is given two roles by --label, --ignore and --keep")
 
     undecided = [column for column in columns if column not in {target, *ignored, *kept}]
-    ids = [column for column in undecided if column.is_id]
+    ids = [column for column in undecided if column.is_id and not column.is_empty]
     for column in ids:
         if column.place == 1 and str(column.values[-1]).lower() in _SUMMARIES:
             raise ValueError(f"{table.places[-1]} looks like a summary and not a point; remove it")
     ignored += ids + [column for column in undecided if column.is_date]
     undecided = [column for column in undecided if column not in ignored]
     target = target or _label_column(undecided)
+    ignored += [column for column in undecided if column.is_empty and column is not target]
     coordinates = [column for column in columns if column not in {target, *ignored}]
     if not coordinates:
         raise ValueError("no column is left for the coordinates")
 
     for column in coordinates:
         _require_numbers(column, table.places)
-    table.check([column.place - 1 for column in coordinates])
+    numeric = [*coordinates, target] if target and not target.words else coordinates
+    table.check([column.place - 1 for column in numeric])
+    for column in numeric:
+        _require_finite(column, table.places)
     for column in coordinates * table.doubtful:
         if column not in kept and (doubt := _doubt(column, coordinates, target is not None)):
             options = f"--label {column.key}, --ignore {column.key} or --keep {column.key}"
@@ -197,6 +214,12 @@ def _require_numbers(column: _Column, places: Sequence[str]) -> None:
         )
 
 
+def _require_finite(column: _Column, places: Sequence[str]) -> None:
+    if len(bad := np.flatnonzero(~np.isfinite(column.values))):
+        value = column.values[bad[0]]
+        raise ValueError(f"{places[bad[0]]} has {value} in {column}, which is not finite")
+
+
 def _doubt(column: _Column, coordinates: list[_Column], labelled: bool) -> str:
     """Why these numbers may be no coordinate, if there is a reason."""
     if not column.whole or len(values := column.values) < 3:
@@ -220,8 +243,20 @@ def _doubt(column: _Column, coordinates: list[_Column], labelled: bool) -> str:
 
 
 def _labels(column: _Column, places: Sequence[str]) -> np.ndarray:
+    if column.is_empty:
+        raise ValueError(f"{column} is empty; fill in the labels, or pass --ignore {column.key}")
     if "" in column.words:
         raise ValueError(f"{places[column.values.tolist().index('')]} has no {column}")
-    if column.words and not column.is_text and column.distinct > _MOST_CLASSES // 10:
-        _require_numbers(column, places)  # A stray word must not turn measurements into classes.
+    if strays := _strays(column):
+        place = places[column.values.tolist().index(strays[0])]
+        raise ValueError(f"{place} has {strays[0]!r} in {column}, which is no number; mend it")
     return column.classes if column.words else column.values
+
+
+def _strays(labels: _Column) -> list[str]:
+    """The words that would turn measurements into classes, or a missing label into one."""
+    if not labels.words or (labels.is_text and not labels.has_units):
+        return []
+    if labels.distinct > min(_MOST_CLASSES // 10, len(labels.values) / 2 + 1):
+        return labels.words
+    return [] if labels.is_text else list(filter(is_missing, labels.words))

@@ -128,7 +128,8 @@ def _split_array(whole: Split, label: Key | None, ignore: list[Key], keep: list[
     if array.ndim != 2 or array.dtype.kind not in "biuf":
         raise ValueError("--label, --ignore and --keep need a table or a matrix of numbers")
     require_memory(24 * array.size, CPU, "choosing columns")
-    table = Table(None, list(array.T.astype(float)), [], doubtful=False)
+    places = [f"row {index}" for index in range(len(array))]
+    table = Table(None, list(array.T.astype(float)), places, doubtful=False)
     found = split_columns(table, label, ignore, keep)
     return found._replace(labels=whole.labels) if label is None else found
 

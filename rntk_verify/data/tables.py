@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rntk_verify.data.columns import Table, has_role
+from rntk_verify.data.columns import Table, has_role, is_missing
 
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_MISSING = ("na", "n/a", "null", "none", "?", "-")
 
 
 def read_table(path: Path, header: bool | None) -> Table:
@@ -21,11 +20,11 @@ def read_table(path: Path, header: bool | None) -> Table:
     except UnicodeDecodeError as error:
         raise ValueError("it is not UTF-8 text; save it as 'CSV UTF-8'") from error
     cells, delimiter = _cells(text)
-    names, body = _header_and_body(cells, header)
+    names, body = _header_and_body(cells, header, delimiter)
     columns = [_numbers_or_text(body[column]) for column in body]
 
-    def check(coordinates: list[int]) -> None:
-        _require_one_decimal_mark(body.iloc[:, coordinates], delimiter)
+    def check(numeric: list[int]) -> None:
+        _require_one_decimal_mark(body.iloc[:, numeric], delimiter)
 
     return Table(names, columns, [f"line {index + 1}" for index in body.index], check)
 
@@ -69,28 +68,50 @@ def _numbers_or_text(cells: pd.Series) -> np.ndarray:
 
 
 def _header_and_body(
-    cells: pd.DataFrame, header: bool | None
+    cells: pd.DataFrame, header: bool | None, delimiter: str
 ) -> tuple[list[str] | None, pd.DataFrame]:
     """Rows without numbers at the top are titles, but for one that fills the columns."""
     rows = cells.to_numpy()
     start = next((i for i, row in enumerate(rows) if any(map(_is_number, row))), len(rows))
     if len(rows) - start < 2:
         raise ValueError("it must hold two or more rows of numbers")
-    # Of several rows of words, the header has the most different ones: units and groups repeat.
-    above = [[cell.strip() for cell in row] for row in rows[:start]]
-    names = max(above, key=lambda row: len(set(row) - {""}), default=[])
-    if sum(map(bool, names)) < max(2, rows.shape[1] - 1):
+    filled = (rows[start:] != "").any(axis=0)
+    # Spaces cannot part empty columns, so words beyond the table are a title's.
+    above = [row for row in rows[:start] if delimiter != " " or not any(row[~filled])]
+    names = max(([cell.strip() for cell in row] for row in above), key=_as_header, default=[])
+    if sum(map(bool, names)) < max(2, filled.sum() - 1):
         if header is None:
             header = _is_header(rows[start], rows[start + 1 :][:1000], cells.index[start] + 1)
         names = [cell.strip() for cell in rows[start]] if header else []
         start += header
-    if names and names[0] and not names[-1]:
-        names = ["", *names[:-1]]  # R writes no name over its row names.
     body = cells.iloc[start:]
     used = (body.to_numpy() != "").any(axis=0)  # A title may be wider than the table.
-    return [name for name, keep in zip(names, used, strict=False) if keep] or None, body.loc[
-        :, used
-    ]
+    if not names:
+        return None, body.loc[:, used]
+    if names[0] and not any(names[used.nonzero()[0][-1] :]) and _are_row_names(body.iloc[:, 0]):
+        names = ["", *names[:-1]]  # R writes no name over them.
+    used |= np.array(names) != ""
+    return [name for name, keep in zip(names, used, strict=True) if keep], body.loc[:, used]
+
+
+def _as_header(row: list[str]) -> tuple[int, bool]:
+    """Of several rows of words, the header has the most different ones: units and groups repeat."""
+    return len(set(row) - {""}), any(map(has_role, row))
+
+
+def _are_row_names(first: pd.Series) -> bool:
+    """Of the first column, under a row that is one word short."""
+    values = _numbers_or_text(first)
+    if values.dtype == object:
+        return True
+    if (values != values.round()).any() or not first.is_unique:
+        return False
+    if (np.diff(values) > 0).all():
+        return True
+    raise ValueError(
+        f"the words above line {first.index[0] + 1} are one fewer than the columns; "
+        "name each column, or remove them if they are a title"
+    )
 
 
 def _is_header(first: np.ndarray, rest: np.ndarray, line: int) -> bool:
@@ -107,8 +128,7 @@ def _is_header(first: np.ndarray, rest: np.ndarray, line: int) -> bool:
     whole, whole_below = (top == top.round()).all(), (body == body.round()).all(axis=1).mean() > 0.5
     steps = np.diff(top)
     ordered = (steps > 0).all() or (steps < 0).all()
-    missing = any(word.lower() in _MISSING or word.startswith("#") for word in words)
-    named = len(places) < len(numeric) and not missing
+    named = len(places) < len(numeric) and not any(map(is_missing, words))
     counts = [cell for cell in first if _is_number(cell)] == list(map(str, range(len(top))))
     if counts and (named or not whole_below):
         return True

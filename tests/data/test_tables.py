@@ -193,3 +193,65 @@ def test_columns_of_arrays(tmp_path):
     for name, label in ("x.npy", 1), ("x.npz", "digit"):
         found = rv.read_dataset(tmp_path / name, label=label)
         assert found.points.tolist() == X.tolist() and found.labels.tolist() == CLASSES.tolist()
+
+
+@pytest.mark.parametrize(
+    ("above", "delimiter"),
+    [("Flower report", " "), ("# Exported: 2025-03-28", " "), ("a,b,", ","), (",,,x\na,b,c", ",")],
+)
+def test_a_short_row_of_words_costs_no_column(above, delimiter, tmp_path):
+    assert read(f"{above}\n{CLEAN.replace(',', delimiter)}", tmp_path).points.tolist() == POINTS
+
+
+def test_whole_numbers_under_a_short_row_of_words_are_in_doubt(tmp_path):
+    with pytest.raises(ValueError, match="above line 2 are one fewer than the columns"):
+        read("Flower report\n7 1 5\n2 8 3\n9 4 4\n", tmp_path)
+
+
+@pytest.mark.parametrize("title", ["Flowers", "Flowers of our valley", "All flowers of our valley"])
+def test_a_title_parted_by_spaces_is_not_the_header(title, tmp_path):
+    found = read(f"{title}\n{frame(target=X[:, 0]).to_csv(sep=' ', index=False)}", tmp_path)
+    assert found.points.tolist() == X.tolist() and found.labels.tolist() == X[:, 0].tolist()
+
+
+PRICES = 1001 + 137 * np.arange(30)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([f"{price:,}" for price in PRICES], "both 1,001 and"),
+        ([f"${price}" for price in PRICES], r"line 2 has '\$1001' in target"),
+        ([f"{price:,}".replace(",", "\xa0") for price in PRICES], "line 2 .* no number"),
+        ([*CLASSES[:-1], "?"], r"line 31 has '\?' in target"),
+        ([*CLASSES[:-1], "nan"], "line 31 has nan in target"),
+        ("", "target is empty.*--ignore 'target'"),
+    ],
+)
+def test_labels_are_not_misread(labels, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        read(frame(target=labels).to_csv(sep="\t", index=False), tmp_path)
+
+
+@pytest.mark.parametrize("names", [["1st", "2nd", "3rd"], ["0", "1", "2+"], ["+", "-", "none"]])
+def test_classes_may_look_like_numbers_or_like_missing_ones(names, tmp_path):
+    text = frame(label=np.array(names)[CLASSES]).to_csv(index=False)
+    assert read(text, tmp_path).labels.tolist() == CLASSES.tolist()
+
+
+@pytest.mark.parametrize("ignore", [(), "note"])
+def test_an_empty_column_keeps_its_name_and_its_place(ignore, tmp_path):
+    text = frame(note="", grade=CLASSES).to_csv(index=False)
+    found = read(text, tmp_path, label=5, ignore=ignore)
+    assert found.points.tolist() == X.tolist() and found.labels.tolist() == CLASSES.tolist()
+    assert found.columns["ignored"] == ["note"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_cell_is_named_by_its_line(tmp_path):
+    with pytest.raises(ValueError, match="line 3 has inf in a"):
+        read("a,b\n1,0.5\ninf,1.5\n4,2.5\n", tmp_path)
+
+
+def test_an_empty_column_of_ids_is_no_summary(tmp_path):
+    assert read(frame(first={"id": ""}).to_csv(index=False), tmp_path).points.tolist() == X.tolist()
