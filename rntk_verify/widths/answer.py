@@ -5,17 +5,21 @@ import textwrap
 from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
+from rntk_verify.inputs import require_positive
 from rntk_verify.storage import replacing, write_atomically
+from rntk_verify.verify.options import require_known
 from rntk_verify.verify.reports.spreadsheet import csv_text
+from rntk_verify.verify.reports.stored import blaming, read_json
 from rntk_verify.widths.fit import LEVEL, Line
 from rntk_verify.widths.measuring import Measurements
 
 SCHEMA = 1
 GAPS = {"kernel": "kernel at the start", "drift": "its drift", "predictions": "predictions"}
+Status: TypeAlias = Literal["measured", "extrapolated", "none", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Needed:
     width: int | None
     low: int | None
     high: int | None
-    status: Literal["measured", "extrapolated", "none", "unknown"]
+    status: Status
     reason: str = ""
     confirmed_width: int | None = None
     confirmed_gap: float | None = None
@@ -93,12 +97,16 @@ class WidthStudy:
     @classmethod
     def read(cls, path: str | PathLike[str]) -> Self:
         """A `width.json`."""
-        stored = json.loads(Path(path).read_text(encoding="utf-8"))
-        if (schema := stored.pop("schema", None)) != SCHEMA:
-            raise ValueError(f"{path} has the schema {schema!r}, but this release reads {SCHEMA}")
-        needed = {name: Needed(**found) for name, found in stored["needed"].items()}
-        lines = {name: Line(**line) for name, line in stored["lines"].items()}
-        return cls(**stored | {"needed": needed, "lines": lines})
+        stored = read_json(path := Path(path), SCHEMA)
+        del stored["schema"]
+        with blaming(path, "not a whole width study"):
+            needed = {name: Needed(**found) for name, found in stored["needed"].items()}
+            lines = {name: Line(**line) for name, line in stored["lines"].items()}
+            require_positive(stored["within"], "within", most=1)
+            for found in needed.values():
+                require_known(found.status, get_args(Status), "status")
+            stored.update(needed=needed, lines=lines)
+            return cls(**stored)
 
     def figure(self) -> Any:
         """A Matplotlib figure of the gaps, their fits and the answers."""

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from rntk_verify.storage import write_atomically
-from rntk_verify.verify.options import Options, UsageError
-from rntk_verify.verify.reports.report import SCHEMA, Report, read_json
+from rntk_verify.verify.options import Options
+from rntk_verify.verify.reports.report import SCHEMA, Report
+from rntk_verify.verify.reports.stored import blaming, read_json
 from rntk_verify.verify.verdicts import Result
 
 
@@ -38,7 +39,7 @@ def stored_for(options: Options, out: Path) -> dict[str, list[dict[str, Any]]]:
     """By claim, the cases under `out` that are about the same objects and can be drawn again."""
     found: dict[str, list[dict[str, Any]]] = {}
     for path in sorted(out.glob("counterexamples/[!.]*.json")):
-        content = read_json(path)
+        content = read_json(path, SCHEMA)
         if _about(to_replay(path)[0]) == _about(options) and "choices" in content:
             found.setdefault(content["id"], []).append(content)
     return found
@@ -46,7 +47,7 @@ def stored_for(options: Options, out: Path) -> dict[str, list[dict[str, Any]]]:
 
 def to_replay(path: Path) -> tuple[Options, dict[str, Any]]:
     """The options and the cases of a counterexample's file, or of a report."""
-    content = read_json(path)
+    content = read_json(path, SCHEMA)
     if "claims" in content:
         report = Report.read(path)
         cases = {
@@ -55,7 +56,5 @@ def to_replay(path: Path) -> tuple[Options, dict[str, Any]]:
             if result.counterexample is not None
         }
         return report.options, cases
-    try:
-        return replace(Options(), **content["options"]), {content["id"]: content["case"]}
-    except (KeyError, TypeError) as error:
-        raise UsageError(f"{path} is neither a report nor a counterexample") from error
+    with blaming(path, "neither a report nor a counterexample"):
+        return Options(**content["options"]), {content["id"]: {**content["case"]}}

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rntk_verify.storage import write_atomically
-from rntk_verify.verify.options import Options, UsageError
+from rntk_verify.verify.options import Options
 from rntk_verify.verify.reports.notebook import ShownResult
+from rntk_verify.verify.reports.stored import blaming, read_json
 from rntk_verify.verify.verdicts import Result, Verdict
 
 SCHEMA = 1
@@ -57,22 +58,17 @@ class Report:
 
     @classmethod
     def read(cls, path: Path) -> "Report":
-        content = read_json(path)
-        try:
-            claims, options = (
-                [ShownResult.from_json(claim) for claim in content["claims"]],
-                Options(**content["options"]),
-            )
+        content = read_json(path, SCHEMA)
+        with blaming(path, "not a whole report"):
+            claims: list[Result] = [ShownResult.from_json(claim) for claim in content["claims"]]
             return cls(
-                options,
+                Options(**content["options"]),
                 content["environment"],
                 content["data"],
                 content["pending"],
                 claims,
                 content["created"],
             )
-        except (KeyError, TypeError, ValueError) as error:
-            raise UsageError(f"{path} is not a whole report: {error!r}") from error
 
     def add(self, result: Result, order: list[str]) -> None:
         """`order` has the ids of all claims, which may end in any other."""
@@ -85,16 +81,3 @@ class Report:
             folder / "report.json",
             json.dumps(content, ensure_ascii=False, allow_nan=False, indent=1),
         )
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-        later = content["schema"] > SCHEMA
-    except (ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{path} is damaged, or was not written by rntk-verify") from error
-    if later:
-        raise UsageError(
-            f"{path} has schema {content['schema']}, from a later release; upgrade rntk_verify"
-        )
-    return content
