@@ -1,12 +1,17 @@
 import json
+import math
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 import rntk_verify as rv
-from rntk_verify.verify.options import UsageError
+from rntk_verify.checking.runs import Run
+from rntk_verify.verify.options import Options, UsageError
 from rntk_verify.verify.reports.counterexamples import to_replay
 from rntk_verify.verify.reports.report import Report
+from rntk_verify.verify.search.stored_cases import restored, stored
 
 FORMATS = Path(__file__).parents[1] / "formats"
 READERS = {
@@ -44,3 +49,18 @@ def test_damage_is_named_with_its_file(name, old, new, message, tmp_path):
     (tmp_path / name).write_text(text.replace(old, new))
     with pytest.raises(UsageError, match=f"{name} .*{message}"):
         READERS[name](tmp_path / name)
+
+
+@pytest.mark.parametrize("entries", [["n/a"], [None], [1.0, 2.0]])
+def test_a_damaged_array_of_a_case_is_named(entries):
+    claim = rv.claim("c")(rv.cases(bias=torch.ones(1))(lambda bias: rv.at_most("b", bias, 0)))
+    case = {"bias": stored(torch.ones(1)) | {"tensor": entries}}
+    result = Run([claim], Options()).search(claim).run(replay=case)
+    assert result.verdict == "error" and "has a damaged bias" in result.reason
+
+
+@pytest.mark.parametrize("array", [np.array, torch.tensor])
+def test_arrays_that_are_not_finite_fit_in_a_report(array):
+    values = array([[1.5, math.inf], [-math.inf, math.nan]])
+    found = restored(json.loads(json.dumps(stored(values), allow_nan=False)))
+    torch.testing.assert_close(found, values, rtol=0, atol=0, equal_nan=True)

@@ -148,7 +148,7 @@ class CaseSource:
             raise ValueError(f"the stored case has no {', '.join(missing)}")
         if '"repr":' in json.dumps([values.get(name) for name in case]):
             raise ValueError("JSON could not hold the stored case")
-        case |= {name: restored(values[name]) for name in case if name in values}
+        case |= {name: _restored_input(name, values[name]) for name in case if name in values}
         total = len(self.supplies.rows) if self.rows and self.supplies.rows is not None else 0
         if any(isinstance(value, DataRows) and max(value.rows) >= total for value in case.values()):
             raise ValueError("the stored case has rows that the data does not")
@@ -206,3 +206,10 @@ def rows_input(claim: Claim[Any]) -> Rows | None:
     """The input that takes `--data`."""
     sources = (declared.source for declared in claim.inputs.values())
     return next((source for source in sources if isinstance(source, Rows)), None)
+
+
+def _restored_input(name: str, value: Any) -> Any:
+    try:
+        return restored(value)
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(f"the stored case has a damaged {name}: {error}") from error

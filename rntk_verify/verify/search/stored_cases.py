@@ -17,7 +17,10 @@ class DataRows:
 def stored(value: Any) -> Any:
     """A case, or a part of one, as JSON values."""
     if isinstance(value, Tensor | np.ndarray):
-        return {"tensor": value.tolist(), "shape": list(value.shape), "dtype": str(value.dtype)}
+        # JSON has no infinity and no NaN. Looking at each entry is slow, so only then.
+        special = bool(((value != value) | (value == math.inf) | (value == -math.inf)).any())
+        entries = stored(value.tolist()) if special else value.tolist()
+        return {"tensor": entries, "shape": list(value.shape), "dtype": str(value.dtype)}
     if isinstance(value, DataRows):
         return {"rows": value.rows}
     if isinstance(value, dict):
@@ -35,11 +38,10 @@ def restored(value: Any) -> Any:
     """The inverse of `stored`, except that tuples come back as lists."""
     match value:
         case {"tensor": entries, "shape": shape, "dtype": str(dtype)} if dtype.startswith("torch."):
-            return torch.tensor(entries, dtype=getattr(torch, dtype.removeprefix("torch."))).view(
-                shape
-            )
+            kind = getattr(torch, dtype.removeprefix("torch."))
+            return torch.tensor(restored(entries), dtype=kind).view(shape)
         case {"tensor": entries, "shape": shape, "dtype": dtype}:
-            return np.array(entries, dtype=dtype).reshape(shape)
+            return np.array(restored(entries), dtype=dtype).reshape(shape)
         case {"rows": rows, **others} if not others:
             return DataRows(rows)
         case {"float": text, **others} if not others:
