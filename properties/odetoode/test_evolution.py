@@ -137,6 +137,7 @@ def test_ascent_converges_at_any_depth(case: Ascent) -> Iterator[Evidence]:
         "exponent in τ on a circle",
         taus,
         on_a_circle(case, taus),
+        axes=("generations τ", "squared gradient"),
         exactly=-1 / 2,
         margin=0.1,
         of="mean",

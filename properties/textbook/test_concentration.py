@@ -55,4 +55,6 @@ def test_distance_of_a_random_walk(subject: Stated, rng: Generator) -> rv.Eviden
     sizes = np.array([4, 16, 64, 256, 1024])
     distances = np.abs(2 * rng.binomial(sizes, 1 / 2, (256, 5)) - sizes) / np.sqrt(sizes)
     limit = subject.constant(math.sqrt(2 / math.pi))
-    return rv.converges("|S_n|/√n", sizes, distances, to=limit, margin=0.02)
+    return rv.converges(
+        "|S_n|/√n", sizes, distances, to=limit, margin=0.02, axes=("steps n", "|S_n|/√n")
+    )

@@ -15,7 +15,15 @@ def test_square_matrices_are_nearly_singular(subject: Stated, rng: Generator) ->
     sizes = [2, 4, 8, 16, 32]
     least = [np.linalg.svdvals(rng.standard_normal((64, n, n)))[:, -1] for n in sizes]
     exponent = subject.exponent(-1 / 2)
-    return rv.rate("in n", sizes, np.transpose(least), exactly=exponent, margin=0.05, of="typical")
+    return rv.rate(
+        "in n",
+        sizes,
+        np.transpose(least),
+        axes=("size n", "smallest singular value"),
+        exactly=exponent,
+        margin=0.05,
+        of="typical",
+    )
 
 
 @rv.claim("coupon-collector", source="Erdős and Rényi", fault=larger_constant)
@@ -25,7 +33,9 @@ def test_time_to_collect_all_coupons(subject: Stated, rng: Generator) -> rv.Evid
     times = [rng.geometric(np.arange(1, n + 1) / n, (256, n)).sum(axis=1) for n in sizes]
     excess = np.transpose(times) / sizes - np.log(sizes)
     limit = subject.constant(np.euler_gamma)
-    return rv.converges("T/n − log n", sizes, excess, to=limit, margin=0.014)
+    return rv.converges(
+        "T/n − log n", sizes, excess, to=limit, margin=0.014, axes=("coupons n", "T/n − log n")
+    )
 
 
 @rv.claim("pareto-maximum", source="Fréchet", fault=higher_exponent)
@@ -34,7 +44,15 @@ def test_maximum_of_heavy_tails(subject: Stated, rng: Generator) -> rv.Evidence:
     sizes = np.array([2, 8, 32, 128, 512])
     draws = 1 + rng.pareto(3, (64, 512))
     maxima = np.maximum.accumulate(draws, axis=1)[:, sizes - 1]
-    return rv.rate("in n", sizes, maxima, exactly=subject.exponent(1 / 3), margin=0.05, of="mean")
+    return rv.rate(
+        "in n",
+        sizes,
+        maxima,
+        axes=("draws n", "maximum"),
+        exactly=subject.exponent(1 / 3),
+        margin=0.05,
+        of="mean",
+    )
 
 
 @rv.claim("averaged-sgd", source="Polyak and Juditsky", fault=smaller_constant)
@@ -43,7 +61,14 @@ def test_averaging_is_efficient(subject: Stated, rng: Generator) -> rv.Evidence:
     sizes, x = np.array([4, 8, 16, 32, 64]), np.zeros(512)
     path = np.array([x := x - (x + noise) / 2 for noise in rng.standard_normal((64, 512))])
     scaled = path.cumsum(axis=0)[sizes - 1].T ** 2 / sizes
-    return rv.converges("t·error", sizes, scaled, to=subject.constant(1), margin=0.025)
+    return rv.converges(
+        "t·error",
+        sizes,
+        scaled,
+        to=subject.constant(1),
+        margin=0.025,
+        axes=("steps t", "t times the squared error"),
+    )
 
 
 @rv.claim("frank-wolfe-rate", source="Frank and Wolfe; Jaggi", fault=lower_exponent)
@@ -53,7 +78,14 @@ def test_frank_wolfe_on_the_simplex(subject: Stated) -> rv.Evidence:
     for t in range(200):
         x = x + 2 / (t + 2) * (np.eye(1, len(x), x.argmin())[0] - x)
         gaps.append(x @ x)
-    return rv.rate("in t", range(1, 201), gaps, exactly=subject.exponent(-1), margin=0.05)
+    return rv.rate(
+        "in t",
+        range(1, 201),
+        gaps,
+        axes=("steps t", "gap"),
+        exactly=subject.exponent(-1),
+        margin=0.05,
+    )
 
 
 @rv.claim("nearest-neighbour-risk", source="Cover and Hart", fault=larger_constant)
@@ -68,7 +100,14 @@ def test_one_neighbour_doubles_the_noise(subject: Stated, rng: Generator) -> rv.
         return (y[np.arange(256), 1 + nearest] - y[:, 0]) ** 2
 
     values = np.stack([errors(n) for n in sizes], axis=1)
-    return rv.converges("squared error", sizes, values, to=subject.constant(2), margin=0.05)
+    return rv.converges(
+        "squared error",
+        sizes,
+        values,
+        to=subject.constant(2),
+        margin=0.05,
+        axes=("points n", "squared error"),
+    )
 
 
 @rv.claim("ridgeless-risk", source="Belkin, Hsu and Xu", fault=smaller_constant)
@@ -90,4 +129,11 @@ def test_fluctuations_of_a_relu_network(subject: Stated, rng: Generator) -> rv.E
     active = rng.binomial(widths, 1 / 2, (depth, 256, 5))
     norms = (4 * rng.standard_gamma(active / 2) / widths).prod(axis=0)
     scaled = widths * (norms - 1) ** 2 / (5 * depth)
-    return rv.converges("over 5L/m", widths, scaled, to=subject.constant(1), margin=0.025)
+    return rv.converges(
+        "over 5L/m",
+        widths,
+        scaled,
+        to=subject.constant(1),
+        margin=0.025,
+        axes=("width m", "variance over 5L/m"),
+    )

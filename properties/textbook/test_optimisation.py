@@ -21,7 +21,14 @@ def test_stochastic_gradient_descent(subject: Stated, rng: Generator) -> rv.Evid
         if t in sizes:
             errors.append(np.square(x).sum(axis=1))
     exponent = subject.exponent(-1)
-    return rv.rate("exponent in t", sizes, np.transpose(errors), exactly=exponent, margin=0.05)
+    return rv.rate(
+        "exponent in t",
+        sizes,
+        np.transpose(errors),
+        axes=("steps t", "squared error"),
+        exactly=exponent,
+        margin=0.05,
+    )
 
 
 @rv.claim("descent-worst-case", source="gradient descent", fault=smaller_constant)
@@ -30,7 +37,14 @@ def test_gradient_descent(subject: Stated) -> rv.Evidence:
     sizes = np.array([2, 4, 8, 16, 32])
     worst = (CURVATURES / 2 * (1 - CURVATURES) ** (2 * sizes[:, None])).max(axis=1)
     scaled = 4 * math.e * sizes * worst
-    return rv.converges("4e·t·f", sizes, scaled, to=subject.constant(1), margin=0.025)
+    return rv.converges(
+        "4e·t·f",
+        sizes,
+        scaled,
+        to=subject.constant(1),
+        margin=0.025,
+        axes=("steps t", "worst 4e·t·f"),
+    )
 
 
 @rv.claim("accelerated-rate", source="Nesterov", fault=higher_exponent)
@@ -42,4 +56,11 @@ def test_accelerated_descent(subject: Stated) -> rv.Evidence:
         x, before = ahead - CURVATURES * ahead, x
         ahead = x + (t - 1) / (t + 2) * (x - before)
         worst.append((CURVATURES * x**2 / 2).max())
-    return rv.rate("exponent", range(1, 201), worst, exactly=subject.exponent(-2), margin=0.05)
+    return rv.rate(
+        "exponent",
+        range(1, 201),
+        worst,
+        axes=("steps t", "worst f"),
+        exactly=subject.exponent(-2),
+        margin=0.05,
+    )

@@ -21,7 +21,14 @@ def test_smallest_singular_value(subject: Stated, rng: Generator) -> rv.Evidence
         return np.sqrt(np.linalg.eigvalsh(x.mT @ x / n)[:, 0])
 
     values = np.stack([smallest(n) for n in sizes], axis=1)
-    return rv.converges("s_min/√n", sizes, values, to=subject.constant(1 / 2), margin=0.0125)
+    return rv.converges(
+        "s_min/√n",
+        sizes,
+        values,
+        to=subject.constant(1 / 2),
+        margin=0.0125,
+        axes=("rows n", "s_min/√n"),
+    )
 
 
 @rv.claim("wigner-edge", source="Füredi and Komlós", fault=smaller_constant)
@@ -34,7 +41,9 @@ def test_largest_eigenvalue_of_a_wigner_matrix(subject: Stated, rng: Generator) 
         return np.linalg.eigvalsh((x + x.mT) / math.sqrt(2 * n))[:, -1]
 
     values = np.stack([largest(n) for n in sizes], axis=1)
-    return rv.converges("λ_max/√n", sizes, values, to=subject.constant(2), margin=0.05)
+    return rv.converges(
+        "λ_max/√n", sizes, values, to=subject.constant(2), margin=0.05, axes=("size n", "λ_max/√n")
+    )
 
 
 @rv.claim("marchenko-pastur-moment", source="Marchenko and Pastur", fault=larger_constant)
@@ -50,7 +59,14 @@ def test_second_moment_of_a_covariance(
         return np.square(x.mT @ x / n).sum(axis=(1, 2)) / d
 
     values = np.stack([moment(n) for n in sizes], axis=1) / (1 + ratio)
-    return rv.converges("moment/(1 + γ)", sizes, values, to=subject.constant(1), margin=0.025)
+    return rv.converges(
+        "moment/(1 + γ)",
+        sizes,
+        values,
+        to=subject.constant(1),
+        margin=0.025,
+        axes=("points n", "second moment over 1 + γ"),
+    )
 
 
 @rv.claim("covariance-error", source="covariance estimation", fault=lower_exponent)

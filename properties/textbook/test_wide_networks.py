@@ -25,7 +25,14 @@ def test_eigenvalues_of_the_relu_covariance(subject: Stated) -> rv.Evidence:
 
     spectrum = rv.mercer_spectrum(rv.AngleKernel(at_angle, 1e-16, 1e-15), dim, 128)
     exponent = subject.exponent(-dim - 2)
-    return rv.rate("in k", degrees, spectrum.eigenvalues[degrees], exactly=exponent, margin=0.05)
+    return rv.rate(
+        "in k",
+        degrees,
+        spectrum.eigenvalues[degrees],
+        axes=("degree k", "eigenvalue"),
+        exactly=exponent,
+        margin=0.05,
+    )
 
 
 @rv.claim("depth-degeneration", source="Hayou, Doucet and Rousseau", fault=smaller_constant)
@@ -36,7 +43,14 @@ def test_relu_correlations_tend_to_one(subject: Stated, start: float) -> rv.Evid
     for _ in range(depths[-1]):
         correlations.append(relu_covariance(correlations[-1]))
     scaled = depths**2 * (1 - np.array(correlations)[depths]) / (9 * math.pi**2 / 2)
-    return rv.converges("over 9π²/2", depths, scaled, to=subject.constant(1), margin=0.025)
+    return rv.converges(
+        "over 9π²/2",
+        depths,
+        scaled,
+        to=subject.constant(1),
+        margin=0.025,
+        axes=("depth l", "l²(1 − c) over 9π²/2"),
+    )
 
 
 @rv.claim("edge-of-chaos", source="Schoenholz et al.", fault=higher_exponent)
@@ -46,4 +60,11 @@ def test_variance_at_the_edge_of_chaos(subject: Stated) -> rv.Evidence:
     variances = [1.0]
     for _ in range(100):
         variances.append(np.average(np.tanh(variances[-1] ** 0.5 * nodes) ** 2, weights=weights))
-    return rv.rate("in l", range(1, 101), variances[1:], exactly=subject.exponent(-1), margin=0.05)
+    return rv.rate(
+        "in l",
+        range(1, 101),
+        variances[1:],
+        axes=("depth l", "variance"),
+        exactly=subject.exponent(-1),
+        margin=0.05,
+    )
