@@ -67,7 +67,10 @@ class Cell:
             with torch_threads(self.threads):
                 return function(**self.settings, **local, device=device)
         except (ValueError, ArithmeticError) as error:
-            raise RunError(f"the cell {self.settings} failed: {error}") from error
+            raise self.failure(error) from error
+
+    def failure(self, cause: object) -> RunError:
+        return RunError(f"the cell {self.settings} failed: {cause}")
 
 
 class Sweep:
@@ -156,26 +159,32 @@ def _on_dask(
     except (OSError, ValueError) as error:
         raise RunError(f"cannot reach a Dask scheduler at {address}: {error}") from error
     with client:
-        futures = {
-            client.submit(_compute_on_worker, cell, local, pure=False): cell for cell in cells
-        }
+        futures = {_submitted(client, cell, local): cell for cell in cells}
         failures = []
         for future in distributed.as_completed(futures):
             if future.status == "finished":
                 yield futures[future], future.result()
             else:
-                failures.append(
-                    (
-                        futures[future],
-                        "cancelled" if future.cancelled() else repr(future.exception()),
-                    )
-                )
+                failures.append(_failure(future, futures[future]))
     if failures:
-        cell, cause = failures[0]
         raise RunError(
-            f"{len(failures)} cells failed and the others are stored. The first, {cell.settings}: "
-            f"{cause}"
+            f"{len(failures)} cells failed and the others are stored. The first: {failures[0]}"
         )
+
+
+def _submitted(client: Any, cell: Cell, local: dict[str, Any]) -> Any:
+    try:
+        return client.submit(_compute_on_worker, cell, local, pure=False)
+    except TypeError as error:  # Dask's, around the one from pickling.
+        cause = error.__cause__ or error
+        raise RunError(f"cannot send the function to Dask's workers: {cause}") from error
+
+
+def _failure(future: Any, cell: Cell) -> str:
+    if future.cancelled():
+        return f"the cell {cell.settings} was cancelled"
+    error = future.exception()
+    return str(error if isinstance(error, RunError) else cell.failure(repr(error)))
 
 
 def _compute_on_worker(cell: Cell, local: dict[str, Any]) -> list[Row]:
