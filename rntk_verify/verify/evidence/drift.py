@@ -25,6 +25,17 @@ _SLACK = 0.002  # of the last changes: what the grid of orders cannot resolve
 # extrapolation at this level.
 _LIKELY, _LIKELY_QUANTILE = 0.02, 2.326
 _HINT = 1.645  # standard errors from which a drift is worth allowing for
+_STALLED = 5 * _ORDERS[0]  # Below this order, the changes do not shrink.
+# Ratios of the highest order that fits to the lowest: one that gives the order, and one that noise
+# has no part in.
+_KNOWN, _SHARP = 3, 1.2
+_STEADY = 1.5  # the factor within which the order must stay when the window moves back by a size
+_CLEARLY = 1.1  # the factor by which an order must fall short of the slowest to count as slower
+# Factors by which the model errs in the order: an earlier window gave it too, a spare value tested
+# it, or neither.
+_CONFIRMED, _TESTED, _UNTESTED = 1.05, 1.15, 1.5
+# The order of the extrapolated values' own drift, over the fitted one, as that rises or falls.
+_IF_RISING, _IF_FALLING = 1.5, 0.5
 
 
 class Limit(NamedTuple):
@@ -44,6 +55,16 @@ class _Fit(NamedTuple):
         return float(_ORDERS[self.misfits.argmin()])
 
 
+class _Correction(NamedTuple):
+    """A fit that the extrapolation can rest on."""
+
+    fit: _Fit
+    low: float  # the range of the orders that fit
+    high: float
+    model_error: float  # in the order, as a factor
+    before: _Fit | None = None  # the window one size earlier, where that had to confirm the order
+
+
 @dataclass(frozen=True)
 class Drift:
     """`local` maps the `series` to two or more local values. `depths` are log n, and rise."""
@@ -59,40 +80,56 @@ class Drift:
         return self.local @ self.series.values
 
     def limit(self) -> Limit:
-        count, level = len(self.values), self._level()
-        if count == 2:
+        level = self._level()
+        if len(self.values) == 2:
             open_ = _Fit(slice(None), np.zeros_like(_ORDERS))
             return self._hull(open_, self.slowest, 1, max(1, self.slowest), level)
-        fit = next(filter(self._holds, (self._fit(slice(i, None)) for i in range(count - 2))), None)
-        if fit is None:
+        if (correction := self._correction()) is None:
             return self._irregular()
-        orders = _ORDERS[fit.misfits <= fit.misfits.min() + self.series.quantile**2]
-        if orders[-1] < 5 * _ORDERS[0]:
-            return self._irregular()
-        tested = len(self.values[fit.window]) > 3  # Some order fits any three values.
-        known = orders[-1] < 3 * orders[0]
-        before = self._fit(slice(-4, -1)) if known and not tested and count > 3 else None
-        if before and not (self._holds(before) and 2 / 3 < fit.order / before.order < 1.5):
-            return self._irregular()
-        if known and not tested and not before and orders[0] > _FAST:
-            return self._irregular()
-
-        # The order errs by noise, and by the terms that the model lacks. The two add as squares.
-        by_model = math.log(1.05 if before else 1.15 if tested else 1.5)
-        by_noise = math.log(orders[-1] / orders[0]) / 2 * _LIKELY_QUANTILE / self.series.quantile
-        by_noise = by_noise if self.series.random else 0
-        widening = math.exp(math.hypot(by_model, by_noise) - by_noise)
-        lowest = min(self.slowest, orders[-1] / widening)
+        fit, widening = correction.fit, self._widening(correction)
+        lowest = min(self.slowest, correction.high / widening)
         found = self._hull(fit, lowest, widening, max(lowest, fit.order), level)
+        return self._with_doubts(found, correction)
+
+    def _correction(self) -> _Correction | None:
+        """From the longest window that fits. None where its order is not to be trusted."""
+        count = len(self.values)
+        fits = (self._fit(slice(start, None)) for start in range(count - 2))
+        if (fit := next(filter(self._holds, fits), None)) is None:
+            return None
+        orders = _ORDERS[fit.misfits <= fit.misfits.min() + self.series.quantile**2]
+        low, high = orders[0], orders[-1]
+        if high < _STALLED:
+            return None
+        if len(self.values[fit.window]) > 3:  # Some order fits any three values.
+            return _Correction(fit, low, high, _TESTED)
+        if high >= _KNOWN * low:
+            return _Correction(fit, low, high, _UNTESTED)
+        if count == 3:
+            return None if low > _FAST else _Correction(fit, low, high, _UNTESTED)
+        before = self._fit(slice(-4, -1))
+        steady = self._holds(before) and 1 / _STEADY < fit.order / before.order < _STEADY
+        return _Correction(fit, low, high, _CONFIRMED, before) if steady else None
+
+    def _widening(self, correction: _Correction) -> float:
+        """The order errs by noise, and by the terms that the model lacks. They add as squares."""
+        by_model, spread = math.log(correction.model_error), correction.high / correction.low
+        by_noise = math.log(spread) / 2 * _LIKELY_QUANTILE / self.series.quantile
+        by_noise = by_noise if self.series.random else 0
+        return math.exp(math.hypot(by_model, by_noise) - by_noise)
+
+    def _with_doubts(self, found: Limit, correction: _Correction) -> Limit:
+        """Allow for what one power of n does not describe."""
+        fit, low, high, _, before = correction
         if before:  # The extrapolated values drift too, and faster.
             now, then = (self._extrapolated(each.window, each.order) for each in (fit, before))
-            order = fit.order * (1.5 if fit.order >= before.order else 0.5)
+            order = fit.order * (_IF_RISING if fit.order >= before.order else _IF_FALLING)
             found = _reaching(found, now + (now - then) * self._rest(order))
-        if 1.1 * orders[-1] < self.slowest:
+        if _CLEARLY * high < self.slowest:
             found = _reaching(found, self.values[-1])
-        if self._drift > _HINT**2 and orders[0] < self._logarithmic:
-            found = self._with_a_logarithm(found, fit.window, max(orders[0], self._logarithmic / 2))
-        if orders[-1] > 1.2 * orders[0]:  # More replicates would narrow the order too.
+        if self._drift > _HINT**2 and low < self._logarithmic:
+            found = self._with_a_logarithm(found, fit.window, max(low, self._logarithmic / 2))
+        if high > _SHARP * low:  # More replicates would narrow the order too.
             found = found._replace(noise=(found.possible.high - found.possible.low) / 4)
         return found
 
@@ -187,7 +224,7 @@ class Drift:
         spare = len(self.values[fit.window]) - 3
         if not spare:
             return fit.misfits.min() <= self.series.quantile**2
-        return fit.misfits[self.slowest / 1.1 <= _ORDERS].min() <= special.chdtri(spare, 0.02)
+        return fit.misfits[self.slowest / _CLEARLY <= _ORDERS].min() <= special.chdtri(spare, 0.02)
 
     def _fit(self, window: slice) -> _Fit:
         shapes = self._shapes(_ORDERS)
@@ -196,19 +233,14 @@ class Drift:
         )
         unit = ones / np.linalg.norm(ones)
         values, shapes = values - unit * (unit @ values), shapes - np.outer(unit, unit @ shapes)
-        shapes /= np.abs(shapes).max(axis=0) + 1e-300
-        rest = values[:, None] - shapes * (values @ shapes) / (
-            np.square(shapes).sum(axis=0) + 1e-300
-        )
-        return _Fit(window, np.square(rest).sum(axis=0))
+        return _Fit(window, np.square(_without_each(values, shapes)).sum(axis=0))
 
     def _weights(self, window: slice, orders: np.ndarray) -> np.ndarray:
         """For each order, those of the series in the least-squares limit."""
         ones, shapes, local = self._whitened(
             window, np.ones(len(self.values)), self._shapes(orders), self.local
         )
-        shapes /= np.abs(shapes).max(axis=0) + 1e-300
-        rest = ones[:, None] - shapes * (ones @ shapes) / (np.square(shapes).sum(axis=0) + 1e-300)
+        rest = _without_each(ones, shapes)
         return (rest / (ones @ rest)).T @ local
 
     def _extrapolated(self, window: slice, order: float) -> float:
@@ -235,6 +267,12 @@ class Drift:
     def _rest(self, order: float) -> float:
         """The rest of the way, in units of the last change: ρ/(1 − ρ) for geometric sizes."""
         return 1 / math.expm1(min(600, order * np.diff(self._places)[-1]))
+
+
+def _without_each(vector: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+    """For each column of `shapes`, what is left of `vector` once that is projected out."""
+    shapes = shapes / (np.abs(shapes).max(axis=0) + 1e-300)
+    return vector[:, None] - shapes * (vector @ shapes) / (np.square(shapes).sum(axis=0) + 1e-300)
 
 
 def _around(centre: float, intervals: list[Interval]) -> Interval:
