@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from rntk_verify.inputs import require_finite, values_of
-from rntk_verify.kernels.limit import LimitKernel
 from rntk_verify.numerics.spectral import Noise
 
 _CACHED_BLOCK, _DEVICE_BLOCK = 2**25, 2**29  # bytes
@@ -17,8 +16,10 @@ _CACHED_BLOCK, _DEVICE_BLOCK = 2**25, 2**29  # bytes
 class KernelMatrix:
     """`kernel(a, b)` is any function that returns the matrix of values between rows of a and b.
 
-    A kernel with `exact_rows` and `exact_block` vouches for its values, so they go unchecked.
     It gets the rows in their `shape`. `ridge` is on the diagonal of the matrix and of its products.
+
+    A kernel with `exact_rows` and `exact_block` vouches for its values, so they go unchecked. It
+    may offer `exact_diagonal` and `exact_noise` too, which otherwise come from its values.
     """
 
     def __init__(
@@ -35,38 +36,35 @@ class KernelMatrix:
         self.x = self.prepare(x, "x")
         block_bytes = min(_CACHED_BLOCK if x.is_cpu else _DEVICE_BLOCK, memory / 8)
         self.side = max(1, int((block_bytes / 8) ** 0.5))
-        probe = self._values(first := self.x[:1], first)
-        error = getattr(kernel, "error", 0.0)
-        if isinstance(kernel, LimitKernel):
-            error = kernel.relative_error * self.diagonal(self.x).mean().item()
-        self.noise = Noise.of(len(x), probe.dtype, error)
+        self.noise = self._noise()
 
     def prepare(self, rows: Tensor, name: str) -> Tensor:
         """In float64 where the kernel offers that: float32 would drown its small eigenvalues."""
-        cheap = isinstance(self.kernel, LimitKernel) and not self.kernel.of_images
-        rows = rows.detach().double() if cheap else rows.detach()
-        return (self.exact_rows or require_finite)(rows, name)
+        return (self.exact_rows or require_finite)(rows.detach(), name)
 
     def diagonal(self, rows: Tensor) -> Tensor:
-        if isinstance(self.kernel, LimitKernel):
-            return self.kernel.diagonal(rows.unflatten(1, self.shape)).detach().double()
+        if exact_diagonal := getattr(self.kernel, "exact_diagonal", None):
+            return exact_diagonal(self._shaped(rows))
         return torch.cat([self.block(part, part).diagonal() for part in rows.split(64)])
 
-    def _values(self, rows: Tensor, columns: Tensor) -> Tensor:
-        first = rows.unflatten(1, self.shape)
-        second = first if columns is rows else columns.unflatten(1, self.shape)
-        if not isinstance(self.kernel, LimitKernel):
-            return values_of(self.kernel, "the kernel's values", first, second)
-        with torch.no_grad():
-            return self.kernel(first, None if second is first else second)
+    def _noise(self) -> Noise:
+        if exact_noise := getattr(self.kernel, "exact_noise", None):
+            return exact_noise(self._shaped(self.x))
+        probe = self._values(self._shaped(self.x[:1]), None)
+        return Noise.of(len(self.x), probe.dtype, getattr(self.kernel, "error", 0.0))
+
+    def _shaped(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(1, self.shape)
+
+    def _values(self, x: Tensor, y: Tensor | None) -> Tensor:
+        return values_of(self.kernel, "the kernel's values", x, x if y is None else y)
 
     def block(self, rows: Tensor, columns: Tensor, work: int = 0) -> Tensor:
         """`work` counts the entries of all the blocks that follow each other."""
-        if isinstance(self.kernel, LimitKernel):
-            return self._values(rows, columns).double()
+        x, y = self._shaped(rows), None if columns is rows else self._shaped(columns)
         if self.exact_rows:
-            return self.kernel.exact_block(rows, None if columns is rows else columns, work)
-        values = self._values(rows, columns).detach().double()
+            return self.kernel.exact_block(x, y, work)
+        values = self._values(x, y).detach().double()
         if values.shape != (len(rows), len(columns)):
             raise ValueError(
                 f"the kernel must return shape {(len(rows), len(columns))}, "

@@ -34,7 +34,7 @@ from rntk_verify.layers.structure import (
     rebuilt,
     walk,
 )
-from rntk_verify.numerics.spectral import EPS
+from rntk_verify.numerics.spectral import EPS, Noise
 from rntk_verify.numerics.sphere import directions, require_unit_rows, unit_tolerance
 from rntk_verify.precision import working_dtype
 
@@ -69,6 +69,22 @@ class LimitKernel:
         inputs = self.inputs(points)
         parts = map(self._diagonal, inputs.split(1024 if inputs.ndim == 2 else 64)[: len(inputs)])
         return _require_in_range(torch.cat([points.new_empty(0), *parts]).to(points.dtype))
+
+    def exact_rows(self, rows: Tensor, name: str) -> Tensor:
+        """Checked rows, in float64 unless they are images, for which that costs more."""
+        return require_finite(rows if self.of_images else rows.double(), name)
+
+    def exact_block(self, x: Tensor, y: Tensor | None, work: int) -> Tensor:
+        """The kernel on `exact_rows`, in float64 and without a gradient."""
+        with torch.no_grad():
+            return self(x, y).double()
+
+    def exact_diagonal(self, x: Tensor) -> Tensor:
+        return self.diagonal(x).detach().double()
+
+    def exact_noise(self, x: Tensor) -> Noise:
+        """That of the Gram matrix of these `exact_rows`."""
+        return Noise.of(len(x), x.dtype, self.relative_error * self.exact_diagonal(x).mean().item())
 
     @property
     def prior(self) -> "LimitKernel":
