@@ -29,21 +29,20 @@ from rntk_verify.layers.laws import Law, OwnRows, law_of
 from rntk_verify.layers.structure import NoLimit, first_block, merged, require_limit
 from rntk_verify.networks.modules import Examples, RowFunction, Select, chosen_output, evaluating
 from rntk_verify.networks.passes import DenseWeight, Pass
-from rntk_verify.networks.slots import has_bias, plan
-from rntk_verify.networks.tracing import (
+from rntk_verify.networks.paths import (
     Fixed,
     Fork,
     Gain,
     Operand,
     Pad,
-    Padding,
     Path,
     Product,
     Shift,
-    Tracer,
     apply_fixed,
     is_fixed,
 )
+from rntk_verify.networks.slots import has_bias, plan
+from rntk_verify.networks.tracing import Padding, Tracer
 from rntk_verify.precision import epsilon, full_precision
 
 _NEGLIGIBLE = 0.002  # of the kernel: about the error of integrating a first layer's law

@@ -3,11 +3,8 @@
 Operations are watched where torch dispatches them, so it does not matter how `forward` spells them.
 """
 
-import math
-import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,8 +13,22 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from rntk_verify.layers.kinds import AvgPool, GlobalPool, LayerNorm, Pool, Scale
+from rntk_verify.layers.kinds import LayerNorm, Scale
 from rntk_verify.layers.structure import NoLimit
+from rntk_verify.networks.paths import (
+    Fixed,
+    Fork,
+    Gain,
+    Operand,
+    Pad,
+    Path,
+    Product,
+    Shift,
+    apply_fixed,
+    forked,
+    is_fixed,
+)
+from rntk_verify.networks.pooling import pooled, pooling, unpadded
 
 _VIEWS = {
     *("view", "_unsafe_view", "reshape", "_reshape_alias", "t", "transpose", "permute", "squeeze"),
@@ -25,58 +36,7 @@ _VIEWS = {
 }
 _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones"}
 _STATISTICS = {"mean", "sum", "var", "std", "linalg_vector_norm"}  # which a normalisation may use
-_POOL: tuple[Any, ...] = (), (0,), False, True, None  # avg_pool2d's defaults, after its size
 _PRODUCTS = {"mm", "mv", "bmm", "dot", "addmm", "addmv"}
-
-
-class Operand(NamedTuple):
-    """A tensor that is `scale` times some parameter; or fixed, if that is None."""
-
-    values: Tensor
-    parameter: str | None = None
-    scale: float = 0.0
-
-    def times(self, factor: float) -> "Operand":
-        return Operand(factor * self.values, self.parameter, factor * self.scale)
-
-
-@dataclass(eq=False)
-class Product:
-    matrix: Operand  # with one row for each output
-    window: dict[str, Any] | None = None  # the arguments of a `Conv`
-
-
-@dataclass(eq=False)
-class Pad:
-    ends: tuple[tuple[int, int], ...]  # before and after, for each axis
-    circular: bool
-
-
-@dataclass(eq=False)
-class Shift:
-    vector: Operand
-
-
-@dataclass(eq=False)
-class Gain:
-    vector: Operand
-
-
-@dataclass(eq=False)
-class Fixed:
-    """A function with no parameters."""
-
-    function: Callable[[Tensor], Tensor]
-    name: str
-
-
-@dataclass(eq=False)
-class Fork:
-    branches: tuple["Path", ...]
-
-
-Link: TypeAlias = Product | Shift | Gain | Fixed | Fork | Pad | Scale | LayerNorm | Pool
-Path: TypeAlias = tuple[Link, ...]
 
 
 class Signal(NamedTuple):
@@ -87,17 +47,6 @@ class Unknown(NamedTuple):
     """What has no formula. That is an error only if the output depends on it."""
 
     reason: str
-
-
-def is_fixed(path: Path) -> bool:
-    return all(isinstance(link, Fixed | Scale) for link in path)
-
-
-def apply_fixed(path: Path, x: Tensor) -> Tensor:
-    for link in path:
-        assert isinstance(link, Fixed | Scale)
-        x = link.function(x) if isinstance(link, Fixed) else link.factor * x
-    return x
 
 
 class Tracer(TorchDispatchMode):
@@ -181,13 +130,13 @@ class Tracer(TorchDispatchMode):
         if "pool" in name or (name in ("mean", "sum") and self._is_over_positions(args, result)):
             path, inputs = self.path_to(args[0]), args[0].shape
             if not is_fixed(path):
-                return _pooled(path, _pooling(name, args, inputs, result))
+                return pooled(path, pooling(name, args, inputs, result))
         meanings = [
             self._meaning(leaf) for leaf in tree_leaves((args, kwargs)) if torch.is_tensor(leaf)
         ]
         paths = [meaning.path for meaning in meanings if isinstance(meaning, Signal)]
         operands = [meaning for meaning in meanings if isinstance(meaning, Operand)]
-        trunk, branches = _forked(paths)
+        trunk, branches = forked(paths)
         raw = all(map(is_fixed, paths))
         numbers = all(_number(operand) is not None for operand in operands)
         fixed = raw and not any(operand.parameter for operand in operands)
@@ -267,7 +216,7 @@ class Tracer(TorchDispatchMode):
         def by_axis(values: list[int]) -> tuple[int, ...]:
             return tuple(values) * ((filters.ndim - 2) // len(values))
 
-        path, ends, circular = _unpadded(self._as_image(x), by_axis(padding))
+        path, ends, circular = unpadded(self._as_image(x), by_axis(padding))
         window: dict[str, Any] = {
             "size": tuple(filters.shape[2:]),
             "stride": by_axis(stride),
@@ -344,43 +293,6 @@ class Padding(TorchFunctionMode):
         return result
 
 
-def _unpadded(path: Path, padding: Sequence[int]) -> tuple[Path, tuple[tuple[int, int], ...], bool]:
-    """The path without a last padding, which joins the layer's own; and whether it is circular."""
-    if not path or not isinstance(pad := path[-1], Pad) or (pad.circular and any(padding)):
-        return path, tuple((size, size) for size in padding), False
-    given = ((0, 0), *pad.ends)[-len(padding) :]
-    ends = tuple((a + size, b + size) for (a, b), size in zip(given, padding, strict=True))
-    return path[:-1], ends, pad.circular
-
-
-def _pooled(path: Path, links: Path) -> Path:
-    pool, pad = links[0], path[-1]
-    if isinstance(pool, AvgPool) and isinstance(pad, Pad) and not pad.circular:
-        own = [before for before, _ in pool.padding] if isinstance(pool.padding, tuple) else [0, 0]
-        path, ends, _ = _unpadded(path, own)
-        return *path, replace(pool, padding=ends), *links[1:]
-    return *path, *links
-
-
-def _pooling(name: str, args: Any, inputs: Sequence[int], result: Tensor) -> Path:
-    share = math.prod(inputs) // result.numel()
-    if name in ("mean", "sum"):
-        axes = {axis % len(inputs) for axis in args[1]}
-        sizes = tuple(inputs[axis] if axis in axes else 1 for axis in range(2, len(inputs)))
-        pool = GlobalPool() if share == math.prod(inputs[2:]) else AvgPool(sizes)
-        return pool, *[Scale(share)] * (name == "sum")
-    if name == "_adaptive_avg_pool2d" and not any(map(operator.mod, inputs[2:], args[1])):
-        return (AvgPool(tuple(map(operator.floordiv, inputs[2:], args[1]))),)
-    if name == "avg_pool2d":
-        given = [*args[1:], *_POOL[len(args) - 2 :]]
-        size, stride, padding, rounds_up, counts_padding, divisor = given
-        size, stride, padding = (tuple(v) * (2 // len(v)) for v in (size, stride or size, padding))
-        if not rounds_up and not divisor and (counts_padding or not any(padding)):
-            return (AvgPool(size, stride, tuple((each, each) for each in padding)),)
-    kind = "max pooling" if "max" in name else f"{name} with uneven windows"
-    raise NoLimit(f"{kind} has no limit formula; an average over equal windows has")
-
-
 def _is_view(given: Tensor, result: Tensor, is_signal: bool) -> bool:
     real = given.is_floating_point() and result.is_floating_point()
     same = given.numel() == result.numel() or (not is_signal and given.numel() < result.numel())
@@ -393,11 +305,3 @@ def _number(meaning: Any) -> float | None:
         return None
     first = meaning.values.flatten()[0]
     return float(first) if bool((meaning.values == first).all()) else None
-
-
-def _forked(paths: list[Path]) -> tuple[Path, list[Path]]:
-    """What the paths share, and the rest of each."""
-    shared = 0
-    while all(shared < len(path) and path[shared] is paths[0][shared] for path in paths):
-        shared += 1
-    return paths[0][:shared], [path[shared:] for path in paths]
