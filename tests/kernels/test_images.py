@@ -102,7 +102,7 @@ def test_one_convolution_is_a_mean_over_patches():
 
 def test_only_the_offsets_that_later_layers_read_are_carried(monkeypatch):
     counts = []
-    monkeypatch.setattr(offsets, "_run_stage", lambda *given: counts.append(len(given[3])))
+    monkeypatch.setattr(offsets, "run_stage", lambda *given: counts.append(len(given[3])))
     for rest in ([], [rv.GlobalPool()], [rv.Conv(stride=2), rv.GlobalPool()], [rv.AvgPool(2)]):
         rv.Architecture([rv.Conv(), RELU, *rest, rv.Dense()]).nngp(randn(1, 1, 8, 8))
     assert counts == [1, 15**2, 1, 7**2, 1, 3**2, 1]
