@@ -83,7 +83,7 @@ def test_sample_covariance_converges(subject: Stated, rng: Generator) -> rv.Evid
         "exponent in n",
         sizes,
         values,
-        axes=("points n", "risk"),
+        axes=("points n", "error in operator norm"),
         exactly=subject.exponent(-1 / 2),
         margin=0.05,
     )

@@ -6,7 +6,7 @@ import importlib.util
 import sys
 import tokenize
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -43,9 +43,18 @@ class Script:
         return _executed(self)
 
     def digest(self, without: Collection[str]) -> str:
-        """Of its code, but for comments, layout, and the statements that define these names."""
+        """Of its code and that of the neighbours that it imports, but for comments, layout, and its
+        statements that define these names.
+        """
         kept = [node for node in ast.parse(self.source).body if _defined(node) not in without]
-        return _digest("\n".join(map(ast.unparse, kept)))
+        found, pending = {Path(self.path): kept}, [Path(self.path)]
+        while pending:
+            path = pending.pop()
+            for other in _imported(ast.Module(found[path], []), path, Path(self.root)):
+                if other not in found:
+                    found[other] = ast.parse(other.read_bytes()).body
+                    pending.append(other)
+        return _digest("\n".join(ast.unparse(node) for body in found.values() for node in body))
 
     def describe(self, error: BaseException) -> str:
         """With the last line of this file that led to the `error`."""
@@ -66,6 +75,19 @@ def _executed(script: Script) -> ModuleType:
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot load {script.describe(error)}") from error
     return module
+
+
+def _imported(tree: ast.Module, path: Path, root: Path) -> Iterator[Path]:
+    """The files under `root` that the code of `path` imports, also within functions."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level, prefix = getattr(node, "level", 0), getattr(node, "module", None) or ""
+            for alias in node.names:
+                place = path.parents[level - 1] if level else root
+                for part in f"{prefix}.{alias.name}".strip(".").split("."):
+                    place /= part
+                    files = place / "__init__.py", place.with_suffix(".py")
+                    yield from filter(Path.is_file, files)
 
 
 def _allow_imports_from(folder: Path) -> None:

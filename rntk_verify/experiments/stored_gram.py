@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
@@ -17,10 +18,12 @@ from rntk_verify.inputs import Array, as_examples, require_finite, require_integ
 from rntk_verify.kernels.limit import LimitKernel
 from rntk_verify.memory import CPU, require_memory
 from rntk_verify.numerics.tiles import mirror
+from rntk_verify.precision import epsilon
 from rntk_verify.progress import tracked
 from rntk_verify.threads import torch_threads
 
 VERSION = 1  # of a tile's row: "values" is the Base64 of little-endian float64, row by row
+_CHECKED = 32  # stored tiles, at most
 
 
 def stored_gram(
@@ -34,9 +37,9 @@ def stored_gram(
 ) -> Tensor:
     """`kernel(x, y)`, with each tile kept in `folder` as soon as it is done.
 
-    The same call resumes, and a longer `x` reuses the whole tiles of a shorter one. A tile is known
-    by its points, and by the kernel's values on the first three. `scheduler` is a Dask address. The
-    result suits `PrecomputedKernel`.
+    The same call resumes, and a longer `x` reuses the whole tiles of a shorter one. A row of some
+    stored tiles is computed again, so that those of another kernel are not taken up. `scheduler`
+    is a Dask address. The result suits `PrecomputedKernel`.
     """
     tile, first = require_integer(tile, "tile"), require_finite(as_examples(x, "x"), "x").detach()
     second = first if y is None else require_finite(as_examples(y, "y", first.shape[1:]), "y")
@@ -54,16 +57,36 @@ def stored_gram(
             call = partial(_tile, kernel, ours, None if y is None and i == j else theirs)
             cells[i, j] = Cell(f"{__name__}:tile", VERSION, settings, first.device.type, call=call)
     sweep = Sweep(list(cells.values()), Path(folder))
+    stored = [(place, cell) for place, cell in cells.items() if cell.name in sweep.results]
+    for (i, j), cell in stored[:: 1 + len(stored) // _CHECKED]:
+        points = (part.to(first.device) for part in (rows[i][1][-1:], columns[j][1]))
+        _require_same(
+            _stored(sweep, cell), values_of(kernel, "the kernel's values", *points), folder
+        )
     local = {"threads": 1 if scheduler else torch.get_num_threads()}  # The values do not follow it.
     for _ in tracked(sweep.run(scheduler, local), "tiles", len(sweep.cells) - len(sweep.results)):
         pass
     for (i, j), cell in cells.items():
         block = out[i * tile : (i + 1) * tile, j * tile : (j + 1) * tile]
-        values = np.frombuffer(base64.b64decode(sweep.results[cell.name][0]["values"]), "<f8")
-        block.copy_(torch.tensor(values).view(block.shape))
+        block.copy_(_stored(sweep, cell).view(block.shape))
     if y is None:
         mirror(out[None, :, None])
     return out.to(first.device)
+
+
+def _stored(sweep: Sweep, cell: Cell) -> Tensor:
+    content = base64.b64decode(sweep.results[cell.name][0]["values"])
+    return torch.tensor(np.frombuffer(content, "<f8"))
+
+
+def _require_same(tile: Tensor, last_row: Tensor, folder: object) -> None:
+    """A tile's name has only the kernel's values on the first three points."""
+    change = (tile[-last_row.numel() :] - last_row.detach().flatten().cpu()).abs().max()
+    if change > 16 * math.sqrt(epsilon(last_row)) * tile.abs().max():
+        raise ValueError(
+            f"{folder} holds tiles of another kernel on these points, whose values differ by "
+            f"{change:.2g}; give this kernel another folder"
+        )
 
 
 def _blocks(points: Tensor, tile: int) -> list[tuple[str, Tensor]]:

@@ -15,7 +15,7 @@ from rntk_verify.kernels.residual_ntk import ResidualNTK
 from rntk_verify.networks.architecture import Architecture
 from rntk_verify.networks.scaling import Model
 from rntk_verify.seeds import stream
-from rntk_verify.widths.answer import Needed, WidthStudy, row_at
+from rntk_verify.widths.answer import Needed, Status, WidthStudy, row_at
 from rntk_verify.widths.families import family_of
 from rntk_verify.widths.fit import Gaps, Line, fitted
 from rntk_verify.widths.measuring import MAX_STEPS, Measurements
@@ -181,11 +181,14 @@ class _Study:
 
     def _seen(self, ladder: _Ladder) -> Needed | None:
         """With no trend to go by: the width from which on all that ran met the target."""
-        means = ladder.means
+        family, means = self.measured.family, ladder.means
+        if self.within <= family.floor:
+            return None
         missed = max((width for width in means if means[width] > self.within), default=1)
         if (width := min((width for width in means if width > missed), default=None)) is None:
             return None
-        return Needed(width, missed, width, "measured", "", width, means[width])
+        status: Status = "measured" if family.exact else "extrapolated"
+        return Needed(width, missed, width, status, "", width, means[width])
 
     @staticmethod
     def _no_trend(what: str, line: Line) -> Needed:

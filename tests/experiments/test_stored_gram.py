@@ -76,7 +76,7 @@ def test_a_failed_tile_is_named_and_the_others_serve_the_next_call(scheduler, tm
     ):
         rv.stored_gram(failing, x, folder=tmp_path, tile=3, scheduler=scheduler)
     assert torch.equal(rv.stored_gram(mended, x, folder=tmp_path, tile=3), x @ x.T / 2)
-    assert calls == [3, 1]
+    assert calls == [3] + [1] * 6  # the first points, a row of each of five tiles, and the sixth
 
 
 def test_a_kernel_that_cannot_be_sent_is_named(scheduler, tmp_path):
@@ -88,3 +88,16 @@ def test_a_kernel_that_cannot_be_sent_is_named(scheduler, tmp_path):
 
     with pytest.raises(RunError, match=r"cannot send.*lock"):
         rv.stored_gram(kernel, X, folder=tmp_path, scheduler=scheduler)
+
+
+def test_tiles_of_a_kernel_that_agrees_on_the_first_points_are_refused(tmp_path):
+    x = torch.cat([100 * X[:3], X])
+
+    def within(reach):
+        return lambda a, b: (1 - torch.cdist(a, b) / reach).clamp(min=0) ** 3
+
+    for _ in range(2):
+        stored = rv.stored_gram(within(2), x, folder=tmp_path, tile=4)
+        assert torch.allclose(stored, within(2)(x, x))
+    with pytest.raises(ValueError, match="holds tiles of another kernel"):
+        rv.stored_gram(within(2.01), x, folder=tmp_path, tile=4)

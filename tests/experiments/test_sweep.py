@@ -241,6 +241,19 @@ def test_a_users_sweep_resumes_until_its_cell_is_edited(own):
     assert run_own("mine.py:SWEEP")[1] == 0
 
 
+def test_a_users_sweep_starts_anew_when_a_file_that_it_imports_is_edited(own):
+    cell = "def cell():\n    from tools.first import VALUE\n    return {'value': VALUE}\n"
+    own.write_text(OWN.partition("def")[0] + cell + "SWEEP = Experiment('Mine', cell)")
+    Path("tools").mkdir()
+    Path("tools/first.py").write_text("from .second import VALUE")
+    for text, value, found in ("1", "1", 0), ("1  # a remark", "1", 1), ("22", "22", 0):
+        Path("tools/second.py").write_text(f"VALUE = {text}")
+        rows, taken_up = run_own(own)
+        assert (rows[0]["value"], taken_up) == (value, found)
+        for name in ("tools", "tools.first", "tools.second"):
+            sys.modules.pop(name, None)
+
+
 def test_a_users_sweep_tells_one_data_set_from_another(own):
     cell = "lambda data: [{'length': len(open(data).read())}]"
     own.write_text(OWN.partition("def")[0] + f"SWEEP = Experiment('Mine', {cell})")

@@ -201,6 +201,18 @@ def test_held_out_stopping_is_near_the_best_time():
         rv.stop_on_held_out(flow, x, y[:, None])
 
 
+@pytest.mark.parametrize("scale", [1e-9, 1e6])
+def test_held_out_stopping_follows_the_kernels_scale_and_takes_images(scale):
+    x = rv.sample_sphere(200, 4).float()
+    y = rv.add_noise(rv.rkhs_target(KERNEL, 4)(x), 0.5)
+
+    def stop(kernel, x):
+        return rv.stop_on_held_out(rv.KernelFlow(kernel, x[:100], y[:100]), x[100:], y[100:])
+
+    scaled = stop(lambda a, b: scale * KERNEL(a.flatten(1), b.flatten(1)), x.view(-1, 1, 2, 2))
+    assert scaled.time * scale == pytest.approx(stop(KERNEL, x).time)
+
+
 @pytest.mark.parametrize("solver", ["lanczos", "matrix-free"])
 @pytest.mark.parametrize(("count", "outputs"), [(1, 1), (5, 50), (40, 3), (131, 3)])
 @pytest.mark.parametrize("kernel", [rv.ResidualNTK(), lambda a, b: a @ b.T], ids=["full", "low"])

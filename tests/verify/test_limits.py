@@ -24,9 +24,10 @@ def verdict(evidence):
 
 
 @pytest.mark.parametrize(
-    ("claimed", "expected"), [(-7, "inconclusive"), (-6.7, "refuted"), (-7.6, "refuted")]
+    ("claimed", "expected"),
+    [(-7, "inconclusive"), (-6.7, "inconclusive"), (-4, "refuted"), (-10, "refuted")],
 )
-def test_three_sizes_reach_as_far_as_the_slowest_correction(claimed, expected):
+def test_three_sizes_allow_for_a_turn(claimed, expected):
     values = 2.0 ** np.cumsum([0, -6.60, -6.78])
     found = judged(rv.rate("μ", [16, 32, 64], values, exactly=claimed, margin=0.05))
     assert found.verdict == expected and "from -6.6 → -6.78" in found.measured
@@ -39,13 +40,15 @@ def test_exact_exponents_are_extrapolated(sizes, shift):
     assert verdict(evidence) == ("refuted" if shift else "supported")
 
 
-@pytest.mark.parametrize("count", [4, 5, 7])
-def test_two_corrections_never_refute_the_truth(count):
-    n, sizes = 2.0 ** np.arange(4, 4 + count), [-3, -1, -0.3, 0.3, 1, 3]
+@pytest.mark.parametrize("first", [4, 16])
+@pytest.mark.parametrize("count", [3, 4, 5, 7])
+def test_two_corrections_never_refute_the_truth(first, count):
+    n, sizes = first * 2.0 ** np.arange(count), [-3.5, -1, -0.3, 0.3, 1, 3.5]
     for (p, q), a, b in itertools.product([(1 / 2, 1), (2 / 3, 1), (1, 2)], sizes, sizes):
-        if a * b > 0 or abs(b) <= abs(a):
-            values = 1 + a * n**-p + b * n**-q
-            assert verdict(rv.converges("x", n, values, to=1, margin=0.01)) != "refuted"
+        values = 1 + a * n**-p + b * n**-q
+        assert verdict(rv.converges("x", n, values, to=1, margin=0.01)) != "refuted"
+        if values.min() > 0.2:
+            assert verdict(rv.rate("x", n, values / n, exactly=-1, margin=0.02)) != "refuted"
 
 
 def test_a_remedy_of_larger_sizes_works():

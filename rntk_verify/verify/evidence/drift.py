@@ -20,6 +20,8 @@ SLOWEST_CORRECTION = 0.5
 _ORDERS = np.geomspace(0.02, 12, 220)
 _FAST = 2.5  # Above this order, a turning point is the likelier cause.
 _PAST_A_TURN = 6
+_FEW = 4  # local values
+_FASTER = 1.25, 4  # the range of a second correction's order, over the slowest
 _SLACK = 0.002  # of the last changes: what the grid of orders cannot resolve
 # A refutation shares the run's budget with all claims, and support does not. So support takes the
 # extrapolation at this level.
@@ -80,7 +82,11 @@ class Drift:
         return self.local @ self.series.values
 
     def limit(self) -> Limit:
-        level = self._level()
+        found = self._by_one_correction(level := self._level())
+        many_and_noisy = self.series.random and len(self.values) > _FEW
+        return found if level or many_and_noisy else self._with_a_turn(found)
+
+    def _by_one_correction(self, level: Interval | None) -> Limit:
         if len(self.values) == 2:
             open_ = _Fit(slice(None), np.zeros_like(_ORDERS))
             return self._hull(open_, self.slowest, 1, max(1, self.slowest), level)
@@ -90,6 +96,19 @@ class Drift:
         lowest = min(self.slowest, correction.high / widening)
         found = self._hull(fit, lowest, widening, max(lowest, fit.order), level)
         return self._with_doubts(found, correction)
+
+    def _with_a_turn(self, found: Limit) -> Limit:
+        """A faster correction of the other sign may hide a slow one."""
+        last = self.values[-1]
+        if len(self.values) == 2:
+            reach = _PAST_A_TURN * abs(last - self.values[0]) * self._rest(self.slowest)
+            # At the turn itself the change says nothing. So allow for a constant of 1 as well.
+            reach += self.slowest * math.exp(-self.slowest * max(0, self._places[-1]))
+            ends = [last - reach, last + reach]
+        else:
+            shapes = (self._shapes(self.slowest * np.array([0, 1, k]))[-3:] for k in _FASTER)
+            ends = [last + _limit_of(each, self.values[-3:] - last) for each in shapes]
+        return found._replace(possible=_reaching(found, *ends).possible)
 
     def _correction(self) -> _Correction | None:
         """From the longest window that fits. None where its order is not to be trusted."""
@@ -273,6 +292,11 @@ def _without_each(vector: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     """For each column of `shapes`, what is left of `vector` once that is projected out."""
     shapes = shapes / (np.abs(shapes).max(axis=0) + 1e-300)
     return vector[:, None] - shapes * (vector @ shapes) / (np.square(shapes).sum(axis=0) + 1e-300)
+
+
+def _limit_of(shapes: np.ndarray, values: np.ndarray) -> float:
+    shapes[:, 0] = 1
+    return float(np.linalg.lstsq(shapes, values)[0][0])
 
 
 def _around(centre: float, intervals: list[Interval]) -> Interval:

@@ -145,13 +145,13 @@ class CaseSource:
         if missing := [
             k for k, v in case.items() if callable(v) or isinstance(v, st.SearchStrategy)
         ]:
-            raise ValueError(f"the stored case has no {', '.join(missing)}")
+            raise UsageError(f"the stored case has no {', '.join(missing)}")
         if '"repr":' in json.dumps([values.get(name) for name in case]):
-            raise ValueError("JSON could not hold the stored case")
+            raise UsageError("JSON could not hold the stored case")
         case |= {name: _restored_input(name, values[name]) for name in case if name in values}
         total = len(self.supplies.rows) if self.rows and self.supplies.rows is not None else 0
         if any(isinstance(value, DataRows) and max(value.rows) >= total for value in case.values()):
-            raise ValueError("the stored case has rows that the data does not")
+            raise UsageError("the stored case has rows that the data does not")
         return case
 
     def _pin(self, settings: dict[str, str]) -> None:
@@ -212,4 +212,4 @@ def _restored_input(name: str, value: Any) -> Any:
     try:
         return restored(value)
     except (AttributeError, RuntimeError, TypeError, ValueError) as error:
-        raise ValueError(f"the stored case has a damaged {name}: {error}") from error
+        raise UsageError(f"the stored case has a damaged {name}: {error}") from error

@@ -16,6 +16,7 @@ from rntk_verify.progress import Progress
 from rntk_verify.seeds import new_seed, stream
 from rntk_verify.verify.evidence.base import STATED_PREMISES, PremiseUnmet
 from rntk_verify.verify.evidence.targets import roughly
+from rntk_verify.verify.options import UsageError
 from rntk_verify.verify.search.cases import REPEAT, Case, CaseSource
 from rntk_verify.verify.search.confirmation import confirmed, resampled
 from rntk_verify.verify.search.evaluation import Evaluation, evaluate
@@ -250,6 +251,8 @@ class Search:
         ):
             reason = f"{str(error) or 'memory ran out'}; {MORE_MEMORY}"
             return {"verdict": Verdict.INCONCLUSIVE, "reason": reason}
+        if isinstance(error, UsageError) and not self.latest:  # A stored case is damaged.
+            return {"verdict": Verdict.ERROR, "reason": str(error)}
         details = {"case": stored(self.latest), "traceback": traceback.format_exc()}
         return {
             "verdict": Verdict.ERROR,
