@@ -11,25 +11,25 @@ from typing import Annotated
 import typer
 
 from benchmarks.mutation.mutants import shuffled
-from benchmarks.mutation.study import OUTCOMES, THRESHOLD, Record, Study
+from benchmarks.mutation.study import OF_CLAIMS, OF_PROBES, THRESHOLD, Record, Study
 
 
 def summary(records: list[Record]) -> Iterator[str]:
     """The counts, after the mutants that need a look."""
     for record in records:
-        if record["outcome"] in ("survived", "inconclusive"):
+        if record["outcome"] in OF_CLAIMS[1:]:
             size, effect = record["size"], record["probe"] or "no probe reaches it"
             effect += f" changes by {size:.0%}" if size and size < math.inf else ""
             yield f"{record['outcome']}: {record['name']} ({effect})\n{record['diff']}\n"
     probed = Counter(record["outcome"] for record in records if record["size"] is not None)
     others = Counter(record["outcome"] for record in records if record["size"] is None)
     yield "| outcome | mutants that a probe reaches | others |\n|---|--:|--:|"
-    yield from (f"| {outcome} | {probed[outcome]} | {others[outcome]} |" for outcome in OUTCOMES)
-    changing = probed.total() - probed["no change"]
-    running = changing - probed["crashed or timed out"]
+    for outcome in OF_PROBES + OF_CLAIMS:
+        yield f"| {outcome} | {probed[outcome]} | {others[outcome]} |"
+    changing = sum(probed[outcome] for outcome in OF_CLAIMS)
     yield (
-        f"\n{changing} of {len(records)} change a result by {THRESHOLD:.0%} or more. "
-        f"Of the {running} that do not crash, {probed['refuted']} are refuted."
+        f"\n{changing} of {len(records)} change a result by {THRESHOLD:.0%} or more, and "
+        f"{probed['refuted']} of these are refuted."
     )
 
 

@@ -21,7 +21,8 @@ from benchmarks.mutation.workers import Change, Failure, Task, results
 ROOT = Path(__file__).parents[2]
 COPIED = "rntk_verify", "properties"
 THRESHOLD = 0.02
-OUTCOMES = "refuted", "crashed or timed out", "inconclusive", "survived", "no change"
+OF_CLAIMS = "refuted", "error", "inconclusive", "survived"
+OF_PROBES = "no change", "raises or hangs"
 Record = dict[str, Any]
 
 
@@ -68,19 +69,17 @@ class Study:
         change = Change(mutant.file, mutant.applied(source), jitted)
         size, probe, broken = self._effect(mutant, change)
         record = {"name": mutant.name, "diff": mutant.diff(source), "size": size, "probe": probe}
-        if size is not None and size < THRESHOLD:
-            return record | {"outcome": "no change", "claim": ""}
+        if broken or (size is not None and size < THRESHOLD):
+            return record | {"outcome": OF_PROBES[broken], "claim": ""}
 
         ids, seen = _reaching(self.claims, mutant), {}
         work = [_task(tasks.claim, id, self.claims[id], change) for id in ids]
         with closing(results(self.copy, work, change)) as verdicts:
             for id, verdict in zip(ids, verdicts, strict=True):
-                crashed = isinstance(verdict, Failure) or verdict == "error"
-                seen.setdefault("crashed or timed out" if crashed else verdict, id)
-                # What breaks the probes too would crash or hang every other claim in turn.
-                if verdict == "refuted" or (crashed and broken):
+                seen.setdefault("error" if isinstance(verdict, Failure) else verdict, id)
+                if verdict == "refuted":
                     break
-        outcome = next((outcome for outcome in OUTCOMES if outcome in seen), "survived")
+        outcome = next((outcome for outcome in OF_CLAIMS if outcome in seen), "survived")
         return record | {"outcome": outcome, "claim": seen.get(outcome, "")}
 
     def _effect(self, mutant: Mutant, change: Change) -> tuple[float | None, str, bool]:

@@ -52,6 +52,15 @@ def returns_as_defined(
     return equal("F∘Π by its definition", returns, defined, rounding=rounding)
 
 
+def parametrised_as_defined(space: rv.ParameterSpace, theta: Tensor) -> Evidence:
+    """Gram–Schmidt takes a multiple of an orthonormal matrix back to it, with the sign."""
+    factors = theta.new_tensor([[0.3], [-0.3], [3], [-3]])
+    scaled, signed = space.split(factors * theta), space.split(factors.sign() * theta)
+    expected = space.join(scaled | {name: signed[name] for name in definitions.ORTHONORMAL})
+    found = space.parametrise(factors * theta)
+    return equal("θ on its manifolds", found, expected, rounding=1e-5)  # It was drawn in float32.
+
+
 @claim(
     "es-second-moment",
     source="[ODE] Lemma 4",
@@ -90,6 +99,7 @@ def test_estimate_is_unbiased_with_bounded_moment(
     defined, rounding = watched.estimate(theta, sigma)
     yield equal("estimate by its definition", found, defined, rounding=rounding)
     yield returns_as_defined(watched, space, steps, horizon)
+    yield parametrised_as_defined(space, theta)
 
     # The shares have the variance 2/l, so that this many settle it whatever l is.
     runs = max(2000, 400_000 // space.size)

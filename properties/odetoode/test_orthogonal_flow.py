@@ -114,6 +114,13 @@ def follows_its_equation(flow: Flow) -> Iterator[Evidence]:
     rounding = 32 * EPS * flow.hidden * (1 + q.norm() * n.norm() / steps)
     yield equal("W_i by its equation", w, expected, rounding=rounding)
 
+    # The exponential has other methods for short and for very long steps.
+    for factor in (1e-3, 0.1, 100):
+        last = flow.subject.computed_path(flow.w0, factor * q, n, 1)[-1]
+        expected = definitions.next_weights(flow.w0, factor * q, n, 1)
+        rounding = 32 * EPS * flow.hidden * (1 + factor * q.norm() * n.norm())
+        yield equal("one step by its equation", last, expected, rounding=rounding)
+
     # Counterexamples are confirmed in 40 digits, so that path must be right too. It is slow.
     corners = {name: getattr(flow, name)[None, :2, :2] for name in ("w0", "q", "n")}
     precise, expected = precise_path(**corners, steps=2), definitions.path(corners, 2)

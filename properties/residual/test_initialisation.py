@@ -180,6 +180,7 @@ def test_network_is_the_papers(
     gram = tangent_kernel(net, x)
     rounding = 64 * (case.depth + width) * EPS * gram.abs().max().item()
     yield equal("tangent kernel", net.tangent_kernel(x), gram, rounding=rounding)
+    yield equal("one of its rows", net.tangent_kernel(x[-1:], x), gram[-1:], rounding=rounding)
 
 
 @claim(
