@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +21,7 @@ from rntk_verify.inputs import (
 from rntk_verify.memory import require_memory
 from rntk_verify.networks.modules import Examples, RowFunction, evaluating
 from rntk_verify.numerics.lanczos import Lanczos
-from rntk_verify.numerics.spectral import Eigensystem, as_times
-from rntk_verify.seeds import standard_normal, torch_stream
+from rntk_verify.numerics.spectral import Eigensystem, as_times, solve_definite
 
 Solver = Literal["auto", "eigh", "cholesky", "lanczos", "matrix-free"]
 STREAM_ABOVE = 1e9  # bytes; the default budget of early stopping
@@ -31,6 +30,11 @@ _AT_ONCE = 1024  # points of a variance
 _STIFF = (
     1e7  # Past t·λ_max/n of this size Lanczos needs too many vectors, and rounding grows with it.
 )
+
+
+class Interpolant(NamedTuple):
+    coefficients: Tensor
+    rank: int
 
 
 class KernelFlow:
@@ -180,11 +184,8 @@ class KernelFlow:
     @property
     def rank(self) -> int:
         """The number of eigenvalues of K above rounding."""
-        return (
-            len(self.x)
-            if self.__dict__.get("_interpolant") is not None
-            else len(self.eigensystem.values)
-        )
+        interpolant = self.__dict__.get("_interpolant")
+        return len(self.eigensystem.values) if interpolant is None else interpolant.rank
 
     @cached_property
     def eigensystem(self) -> Eigensystem:
@@ -208,24 +209,28 @@ class KernelFlow:
     def _by_cholesky(self, spans: Tensor) -> tuple[str, Tensor] | None:
         if not self._considers("cholesky") or self._interpolant is None:
             return None
-        return "cholesky", self._interpolant
+        return "cholesky", self._interpolant.coefficients
 
     @cached_property
-    def _interpolant(self) -> Tensor | None:
-        """K⁻¹·y, if all eigenvalues are safely above rounding."""
+    def _interpolant(self) -> Interpolant | None:
+        """K⁺·y, if all eigenvalues are safely above rounding, but for those of repeated points."""
         self._require_room(2, "t = ∞")
-        factor, failed = torch.linalg.cholesky_ex(self.matrix.whole.T)
-        if failed:
+        gram = self.matrix.whole
+        floor = self.matrix.noise.floor(gram.norm().item())
+        if (solved := solve_definite(gram, self.labels, floor)) is not None:
+            return Interpolant(solved, len(gram))
+        _, groups, counts = self.matrix.x.unique(dim=0, return_inverse=True, return_counts=True)
+        if self.ridge or len(counts) == len(gram):
             return None
-        # ‖K⁻¹z‖ ≥ |z·v|/λ_min, and one of four Gaussian z has |z·v| > 0.01 but for a chance of
-        # 4e-9.
-        probes = standard_normal(torch_stream(0, "condition"), len(factor), 4).to(factor)
-        halfway = torch.linalg.solve_triangular(
-            factor, torch.cat([probes, self.labels], dim=1), upper=False
+        # Copies of a point act as one, with their mean label, and share its coefficient.
+        self._require_room(3, "t = ∞")
+        first = groups.argsort(stable=True)[counts.cumsum(0) - counts]
+        sums = self.labels.new_zeros(len(counts), self.labels.shape[1])
+        means = sums.index_add_(0, groups, self.labels) / counts[:, None]
+        solved = solve_definite(gram[first[:, None], first], means, floor)
+        return (
+            None if solved is None else Interpolant((solved / counts[:, None])[groups], len(means))
         )
-        solved = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
-        floor = self.matrix.noise.floor(self.matrix.whole.norm().item())
-        return solved[:, 4:] if 0.01 / solved[:, :4].norm(dim=0).max() > floor else None
 
     def _by_lanczos(self, spans: Tensor) -> tuple[str, Tensor] | None:
         if not self._considers("lanczos", "matrix-free") or spans.max() * self._scale > _STIFF:

@@ -50,7 +50,11 @@ def gram(layers: Layers, tangent: bool, x: Tensor, y: Tensor | None, seed: int =
             )
         return None
 
-    places = _places(len(x), len(other), _side(layers, x, with_gradient), upper=y is None)
+    side = _side(layers, x, with_gradient)
+    # A few rows get wide blocks, unless each point has so many numbers that they leave the cache.
+    stretches = y is not None and (brief or not fused)
+    stretch = min(side // 128, side // max(1, len(x))) if stretches else 1
+    places = _places(len(x), len(other), side, side * max(1, stretch), upper=y is None)
     for place in tracked(places, "blocks of a Gram matrix"):
         if with_gradient and len(places) > 1:  # The backward pass then holds one block at a time.
             block = checkpoint(block_at, place, use_reentrant=False)
@@ -74,8 +78,7 @@ def _side(layers: Layers, x: Tensor, with_gradient: bool) -> int:
     return 1024 if first_block(layers) else 2048
 
 
-def _places(height: int, width: int, side: int, upper: bool) -> list[Tile]:
-    across = side if upper else side * max(1, min(side // 128, side // max(1, height)))
+def _places(height: int, width: int, side: int, across: int, upper: bool) -> list[Tile]:
     return [
         Tile(top, min(top + side, height), left, min(left + across, width))
         for top in range(0, height, side)

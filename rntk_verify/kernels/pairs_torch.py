@@ -36,7 +36,10 @@ def _sum_series(step: Horner, pair: rules.Pair, left: Pick, right: Pick, fuse: b
         firsts, seconds = tuple(map(left, terms)), tuple(map(right, terms))
         value, slope = run_fused(_add_terms, fuse, value, slope, c, firsts, seconds)
     slope = value + c * slope
-    if step.reaches[-1] < 1 and (beyond := c.abs() > step.reaches[-1]).any():
+    if step.reaches[-1] >= 1:
+        return value, slope, slope
+    reach = (left(step.own_reach) * right(step.own_reach)).clamp(min=step.reaches[-1])
+    if (beyond := c.abs() > reach).any():
         s, t, first_mean, second_mean = (
             pick(values).expand_as(c)[beyond].double()
             for values in (step.deviation, step.mean)

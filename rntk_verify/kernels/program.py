@@ -55,6 +55,7 @@ class Horner(NamedTuple):
     other: int
     coefficients: Tensor  # b_r/√(r + 1), with r along the first axis
     reaches: np.ndarray  # for each number of terms, the largest |c| that they serve
+    own_reach: Tensor  # all terms serve a pair up to the product of these
     expansion: Expansion
     deviation: Tensor
     mean: Tensor
@@ -317,9 +318,13 @@ class Program:
         shortfalls = expansion.tolerance / tails.clip(min=expansion.tolerance)
         reaches = shortfalls ** (1 / np.arange(len(tails)).clip(min=1e-9))
         reaches[shortfalls == 1] = math.inf
+        rest = 1 - (terms.square().sum(dim=-1) / slope_power).detach().nan_to_num(1)
+        own_reach = (expansion.tolerance / rest.clamp(min=1e-13)) ** (1 / (2 * len(orders)))
         size = power.rsqrt()
         with self._spare() as sums:
-            self.steps.append(Horner(sums, slot, coefficients, reaches, expansion, s, mean))
+            self.steps.append(
+                Horner(sums, slot, coefficients, reaches, own_reach, expansion, s, mean)
+            )
             self.steps.append(Step(rules.series, slot, sums, (), (mean * size, s * size)))
         return mean, power, slope_power, stretch, growth
 

@@ -8,13 +8,15 @@ E φφ. By Parseval, what the first R terms leave out is at most |c|^R times the
 import itertools
 import math
 from collections.abc import Callable
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from numpy.polynomial import chebyshev, legendre
 from torch import Tensor
+
+from rntk_verify.numerics.blurring import Blurred, chebyshev_basis
 
 MAX_TERMS = 1024
 SMALLEST = 1e-15  # A smaller deviation counts as this: φ is then linear to rounding.
@@ -27,6 +29,9 @@ _INTERPOLATE = torch.from_numpy(np.linalg.inv(chebyshev.chebvander(_SCALES, _DEG
 _PROBES = chebyshev.chebpts2(25)
 _ROUGHNESS = torch.from_numpy(np.linalg.inv(chebyshev.chebvander(_PROBES, 24))[-6:])
 _MAX_PANELS = 2048
+_GRID = torch.linspace(-8.5, 8.5, 8, dtype=torch.float64)
+_TABULATED_FROM = 32  # pairs, which cost as much as a table
+Blurring: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 class Moments(NamedTuple):
@@ -53,58 +58,82 @@ class Expansion:
         self.function, self.name, self.wanted = function, name, tolerance
         self._tables: dict[int, tuple[Tensor, np.ndarray]] = {}
         self._edges: dict[int, Tensor] = {}
+        self._blurs: dict[tuple[int, int], Blurred | None] = {}
 
     @cached_property
     def tolerance(self) -> float:
-        """The series converges slowly at a corner, which shows as a panel of almost no length."""
-        return self.wanted or (1e-6 if self._panels(16)[1] else 1e-10)
+        """The series converges slowly at a corner."""
+        return self.wanted or (1e-6 if self._has_corner else 1e-10)
+
+    @cached_property
+    def _has_corner(self) -> bool:
+        """It shows as a panel of almost no length."""
+        return self._panels(16)[1]
 
     def moments(self, deviations: Tensor) -> Moments:
         """Differentiable in the float64 `deviations`."""
         position = 2 * deviations.flatten().clamp(min=SMALLEST).log2()
         bins = position.detach().floor()
         within = 2 * (position - bins) - 1
-        polynomials = [torch.ones_like(within), within]
-        while len(polynomials) < _DEGREE:
-            polynomials.append(2 * within * polynomials[-1] - polynomials[-2])
-        basis = torch.stack(polynomials, dim=1)
+        basis = chebyshev_basis(within, _DEGREE)
         tables = {int(index): self._table(int(index)) for index in bins.cpu().unique().tolist()}
-        values = basis.new_zeros(len(basis), max(table.shape[1] for table, _ in tables.values()))
+        tails = np.max([tail for _, tail in tables.values()], axis=0)
+        tails = tails[: 1 + min(MAX_TERMS, max(1, (tails > self.tolerance).sum()))]
+        values = basis.new_zeros(len(basis), 4 + len(tails))
         for index, (table, _) in tables.items():
-            rows = (bins == index).nonzero()[:, 0]
-            values[rows, : table.shape[1]] = basis[rows] @ table.to(basis)
+            rows, used = (bins == index).nonzero()[:, 0], table[:, : values.shape[1]]
+            values[rows, : used.shape[1]] = basis[rows] @ used.to(basis)
         values = values.view(*deviations.shape, -1)
-        tails = np.max([tail for _, tail in tables.values()], axis=0)[: values.shape[-1] - 4]
         return Moments._make([*values[..., :5].unbind(-1), values[..., 5:], tails])
 
     def products(self, first: Tensor, second: Tensor, c: Tensor, sine: Tensor) -> Tensor:
         """E φφ and E φ′φ′ by quadrature, for vectors of deviations and angles.
 
-        That takes about a millisecond a pair, so it is for those that the series cannot reach.
+        That takes far longer than the series, so it is for the pairs which that cannot reach.
         """
         first, second = first.clamp(min=SMALLEST), second.clamp(min=SMALLEST)
-        edges = self.edges(torch.maximum(first, second).max().item()).to(first)
-        grid = torch.linspace(-8.5, 8.5, 8, dtype=first.dtype, device=first.device)
-        found = first.new_empty(2, len(first))
+        largest = torch.maximum(first, second).max().item()
+        edges, found = self.edges(largest).to(first), first.new_empty(2, len(first))
         along, across = second * c, second * sine
-        flat = sine.detach() == 0
-        for chosen, inner in ((flat, 1), (~flat, _ORDER * (len(edges) + 8))):
-            step = max(1, 2**18 // (inner * _ORDER * (2 * len(edges) + 8)))
-            for part in chosen.nonzero()[:, 0].split(step):
-                s, a, b = first[part, None], along[part, None], across[part, None, None]
-                # The second variable rounds each corner, within a few of its deviations.
-                offsets = (-4, -1, 0, 1, 4) if inner > 1 and self._panels(16)[1] else (0,)
-                turns = [(edges + offset * b[..., 0]) / a for offset in offsets]
-                z, weights = _rule(grid, torch.cat([edges / s, *turns], dim=1))
-                centres = (a * z)[..., None]
-                if inner == 1:
-                    later = [each[..., 0] for each in self.function(centres)]
-                else:
-                    w, inner_weights = _rule(grid, (edges - centres) / b)
-                    later = [(f * inner_weights).sum(-1) for f in self.function(centres + b * w)]
-                pairs = zip(self.function(s * z), later, strict=True)
-                found[:, part] = torch.stack([(f * g * weights).sum(-1) for f, g in pairs])
+        octaves = across.detach().log2().floor()
+        for octave in octaves.unique().tolist():
+            chosen = (octaves == octave).nonzero()[:, 0]
+            blurred, cost = self._blurring(octave, largest, len(chosen))
+            # The second variable rounds each corner, within a few of its deviations.
+            offsets = (-4, -1, 0, 1, 4) if octave > -math.inf and self._has_corner else (0,)
+            nodes = _ORDER * ((1 + len(offsets)) * len(edges) + len(_GRID))
+            for part in chosen.split(max(1, 2**17 // (cost * nodes))):
+                s, a, b = first[part, None], along[part, None], across[part, None]
+                turns = [(edges + offset * b) / a for offset in offsets]
+                z, weights = _rule(_GRID.to(s), torch.cat([edges / s, *turns], dim=1))
+                own = torch.stack(self.function(s * z))
+                found[:, part] = (own * blurred(a * z, b) * weights).sum(dim=-1)
         return found
+
+    def _blurring(self, octave: float, deviation: float, pairs: int) -> tuple[Blurring, int]:
+        """The cheapest way to integrate over the second variable, and its numbers for each node."""
+        if octave == -math.inf:
+            return lambda m, _: torch.stack(self.function(m)), 1
+        tabulated = pairs >= _TABULATED_FROM and self.tolerance >= 1e-10
+        if tabulated and (table := self._blurred(int(octave), math.ceil(math.log2(deviation)))):
+            return table, 2
+        edges = self.edges(deviation)
+        return partial(self._by_quadrature, edges), _ORDER * (len(edges) + len(_GRID))
+
+    def _by_quadrature(self, edges: Tensor, m: Tensor, b: Tensor) -> Tensor:
+        m, b = m[..., None], b[..., None]
+        w, weights = _rule(_GRID.to(m), (edges.to(m) - m) / b)
+        return torch.stack([(f * weights).sum(dim=-1) for f in self.function(m + b * w)])
+
+    @torch.inference_mode(False)
+    def _blurred(self, octave: int, largest: int) -> Blurred | None:
+        """For deviations up to 2^`largest`."""
+        if (octave, largest) not in self._blurs:
+            edges, ends = self.edges(2.0 ** (largest + 1)), _GRID[[0, -1]] * 2.0**largest
+            cuts = torch.cat([ends, edges.clamp(*ends)]).unique()
+            exact = partial(self._by_quadrature, edges)
+            self._blurs[octave, largest] = Blurred.fit(exact, cuts, octave, self.tolerance)
+        return self._blurs[octave, largest]
 
     @torch.inference_mode(False)
     def edges(self, deviation: float) -> Tensor:
@@ -186,7 +215,9 @@ class Expansion:
             coefficients.append(current.sum(axis=1))
             left -= coefficients[-1] ** 2
             tails[r:] = max(0, (left / total).max())
-            if tails[r] <= self.tolerance:
+            # Beside a point with a long series, the error is the root of this one's tail.
+            latest = (np.square(coefficients[-4:]).sum(axis=0) / total).max()
+            if tails[r] <= self.tolerance and latest <= self.tolerance**2:
                 break
             previous, current = current, (nodes * current - math.sqrt(r - 1) * previous) / r**0.5
         table = _INTERPOLATE @ torch.cat([sums, torch.from_numpy(np.stack(coefficients, 1))], dim=1)

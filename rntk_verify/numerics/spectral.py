@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rntk_verify.inputs import Array, as_tensor
 from rntk_verify.numerics.transfers import upload
+from rntk_verify.seeds import standard_normal, torch_stream
 
 EPS = torch.finfo(torch.float64).eps
 
@@ -60,6 +61,18 @@ class Eigensystem(NamedTuple):
         """g(K)·labels, of shape (spans, n, outputs)."""
         scaled = self.gains(spans).T[:, :, None] * (self.vectors.T @ labels)[:, None]
         return (self.vectors @ scaled.flatten(1)).unflatten(1, scaled.shape[1:]).transpose(0, 1)
+
+
+def solve_definite(gram: Tensor, labels: Tensor, floor: float) -> Tensor | None:
+    """K⁻¹·labels by Cholesky's method, if all eigenvalues are safely above `floor`."""
+    factor, failed = torch.linalg.cholesky_ex(gram.T)
+    if failed:
+        return None
+    # ‖K⁻¹z‖ ≥ |z·v|/λ_min, and one of four Gaussian z has |z·v| > 0.01 but for a chance of 4e-9.
+    probes = standard_normal(torch_stream(0, "condition"), len(factor), 4).to(factor)
+    halfway = torch.linalg.solve_triangular(factor, torch.cat([probes, labels], dim=1), upper=False)
+    solved = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
+    return solved[:, 4:] if 0.01 / solved[:, :4].norm(dim=0).max() > floor else None
 
 
 def as_times(t: Array) -> Tensor:

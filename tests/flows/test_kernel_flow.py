@@ -261,3 +261,12 @@ def test_variance_of_a_gaussian_process(kernel):
     gain = kernel(new, x) @ torch.linalg.inv(kernel(x, x) + 0.1 * torch.eye(10).double())
     found = rv.KernelFlow(kernel, x, x[:, 0], ridge=0.1).variance(new, math.inf)
     torch.testing.assert_close(found, (kernel(new, new) - gain @ kernel(x, new)).diagonal())
+
+
+def test_repeated_points_need_no_eigendecomposition():
+    x = rv.sample_sphere(150, 4)[torch.arange(400) ** 2 % 149]
+    y = randn(400, 2, seed=1)
+    flow = rv.KernelFlow(KERNEL, x, y)
+    expected = torch.linalg.pinv(KERNEL(x), rtol=1e-10, hermitian=True) @ y
+    assert torch.allclose(flow.coefficients(math.inf), expected, atol=1e-8)
+    assert (flow.solver, flow.rank) == ("cholesky", 75)

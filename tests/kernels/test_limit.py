@@ -13,6 +13,7 @@ from torch.nn import functional
 
 import rntk_verify as rv
 from rntk_verify.kernels import base, limit
+from rntk_verify.kernels.smooth import expansion_of
 
 from .. import limit_oracle as oracle
 from ..oracles import randn
@@ -72,6 +73,42 @@ def test_saturated_tanh_falls_back_on_quadrature():
         assert arch.ntk(x)[0, j].item() == pytest.approx(
             float(value + k[0, j].item() * slope), rel=1e-8
         )
+
+
+@pytest.mark.parametrize("function", [torch.tanh, functional.silu])
+@pytest.mark.parametrize("largest", [1, 8])
+def test_series_hold_for_close_points_of_very_different_length(function, largest):
+    lengths = torch.logspace(-1.5, math.log10(largest), 40, dtype=torch.float64)
+    angles = torch.linspace(0.04, 0.06, 40, dtype=torch.float64)
+    x = math.sqrt(2) * lengths[:, None] * torch.stack([angles.cos(), angles.sin()], dim=1)
+    y = x.new_tensor([[math.sqrt(2) * largest, 0]])
+    kernel = rv.Architecture([rv.Dense(), rv.Activation(function), rv.Dense()]).ntk
+    found, sizes = kernel(x.repeat(8, 1), y)[:40, 0], (kernel(x).diag() * kernel(y)[0]).sqrt()
+    for i in (0, 20, 39):
+        k = lengths[i].item() * largest * math.cos(angles[i])
+        value, slope = oracle.by_trapezoids(function, largest**2, lengths[i].item() ** 2, k, 0.02)
+        assert abs(found[i].item() - float(value + k * slope)) < 2e-10 * sizes[i]
+
+
+@pytest.mark.parametrize("function", [torch.tanh, functional.selu, functional.relu6])
+def test_tabulated_quadrature_is_that_of_single_pairs_and_has_its_gradient(function):
+    expansion = expansion_of(rv.Activation(function))
+    s = torch.linspace(3, 8, 40, dtype=torch.float64).requires_grad_()
+    t, angle = 11 - s.detach(), 0.6 / (11 - s.detach())
+
+    def products(rows):
+        values = expansion.products(
+            s[rows], t[rows] * s[rows] / s[rows].detach(), *turn(angle[rows])
+        )
+        return torch.cat([values, torch.autograd.grad(values[0].sum(), s)[0][None, rows]])
+
+    def turn(angle):
+        return angle.cos(), angle.sin()
+
+    together, few = products(slice(None)), products(slice(None, None, 8))
+    assert any(expansion._blurs.values())
+    errors = (together[:, ::8] - few).abs().amax(dim=1) / few.abs().amax(dim=1)
+    assert errors[:2].max() < expansion.tolerance and errors[2] < 1000 * expansion.tolerance
 
 
 @pytest.mark.parametrize("function", [functional.selu, functional.hardtanh, functional.hardswish])
