@@ -19,6 +19,7 @@ from .inputs import episode_length, population_size, size, smoothing, step_count
 from .subject import OdeSubject
 
 MARGIN = 0.01  # on the estimate: half of an error of 2%, which must be refuted
+RADIUS = 0.3  # At 1, a wrong use of it might not show.
 
 
 def unbiased(subject: OdeSubject, rng: np.random.Generator, sigma: float) -> Iterator[Evidence]:
@@ -61,6 +62,12 @@ def parametrised_as_defined(space: rv.ParameterSpace, theta: Tensor) -> Evidence
     return equal("θ on its manifolds", found, expected, rounding=1e-5)  # It was drawn in float32.
 
 
+def clipped_as_defined(space: rv.ParameterSpace, members: Tensor) -> Evidence:
+    expected = space.join(definitions.projected(space.split(members), RADIUS))
+    rounding = 64 * EPS * (1 + members.square().sum(dim=-1).max())
+    return equal("Π by its definition", space.clip(members), expected, rounding=rounding)
+
+
 @claim(
     "es-second-moment",
     source="[ODE] Lemma 4",
@@ -100,6 +107,7 @@ def test_estimate_is_unbiased_with_bounded_moment(
     yield equal("estimate by its definition", found, defined, rounding=rounding)
     yield returns_as_defined(watched, space, steps, horizon)
     yield parametrised_as_defined(space, theta)
+    yield clipped_as_defined(policy.space(RADIUS, RADIUS), watched.members.flatten(0, -2)[:64])
 
     # The shares have the variance 2/l, so that this many settle it whatever l is.
     runs = max(2000, 400_000 // space.size)

@@ -14,6 +14,7 @@ from rntk_verify import (
     cases,
     claim,
     drawn,
+    equal,
     new_seed,
     observed,
     on_average,
@@ -151,6 +152,9 @@ def test_corruption_makes_overfitting_costly(
         return (
             accuracy.amax(dim=0) - accuracy.gather(0, fitted.int().argmax(dim=0, keepdim=True))[0]
         )
+
+    corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 3).flip(1)
+    yield equal("classes of the octants", rv.octant_labels(corners), torch.arange(8))
 
     lost = torch.stack([gaps() for _ in range(replicates)])
     for index in range(1, len(levels)):
