@@ -1,6 +1,5 @@
 """A kernel's eigenvalues fall as those of a ReLU network's do."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -35,7 +34,7 @@ class Tail(NamedTuple):
         clear = int((spectrum.eigenvalues > 200 * spectrum.errors).cumprod(0).sum())
         start = (clear - 2) // 4 * 2
         premise(start >= onset, VISIBLE, f"{REMEDY} would settle it")
-        degrees = torch.tensor([start, 2 * round(start / math.sqrt(2)), 2 * start])
+        degrees = torch.tensor([2 * round(start * 2 ** (step / 3 - 1)) for step in range(4)])
         counts = [subject.multiplicity(dim, k) for k in spectrum.degrees.tolist()]
         return cls(spectrum, degrees, spectrum.eigenvalues.new_tensor(counts))
 

@@ -12,7 +12,7 @@ from scipy import stats
 from torch import Tensor
 
 import rntk_verify as rv
-from rntk_verify import Evidence, equal, new_seed, on_average
+from rntk_verify import Evidence, at_most, equal, new_seed, on_average
 
 from .profiles import bandwidth
 from .regression import Design
@@ -41,6 +41,18 @@ def flow_equation(design: Design) -> Iterator[Evidence]:
         integral = -end * subject.kernel(z, x) @ mean_residual / count
         rounding = 4 * end * _entry_error(design) * y.norm()
         yield equal("f_t by its equation", f[-1], integral, rounding=rounding)
+    yield _late_in_training(design)
+
+
+def _late_in_training(design: Design) -> Evidence:
+    """The closed form, at a size and time for which an iterative solver needs many steps."""
+    subject, count, t = design.subject, 320, 2000 / design.subject.scale
+    x = design.points(count)
+    y = torch.from_numpy(design.case.rng.standard_normal(count)).to(x)
+    values, vectors = torch.linalg.eigh(subject.kernel(x))
+    expected = vectors @ (-torch.expm1(-t * values / count) * (y @ vectors))
+    found = subject.kernel_flow(subject.kernel, x, y).predict(x, t)
+    return equal("f_t(X) late", found, expected, rounding=4 * t * _entry_error(design) * y.norm())
 
 
 def known_solution(design: Design, t: float) -> Iterator[Evidence]:
@@ -98,6 +110,8 @@ def sampled_risks(design: Design, t: float) -> Iterator[Evidence]:
     for name, samples in zip(("risk", "bias", "variance"), found.T, strict=True):
         yield on_average(f"sampled over exact {name}", samples, exactly=1, margin=MARGIN)
 
+    # The heights cancel, and the turns leave less than the radii of the two end points.
+    yield at_most("sum of the lattice", _lattice(3).sum(dim=0).norm(), 2 * math.sqrt(2 / 1024))
     constant = rv.sampled_risk(lambda z: 4 * z, lambda z: z, dim, samples=8, device=subject.device)
     yield equal("sampled risk of 4x against x", constant.value, 9, rounding=SOLVERS)
 

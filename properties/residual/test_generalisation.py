@@ -155,6 +155,11 @@ def test_corruption_makes_overfitting_costly(
 
     corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 3).flip(1)
     yield equal("classes of the octants", rv.octant_labels(corners), torch.arange(8))
+    corrupted = rv.corrupt_labels(torch.zeros(100_000), 0.3, seed=new_seed(rng))
+    yield on_average(
+        "share of labels changed at p = 0.3", corrupted != 0, exactly=0.3 * 7 / 8, margin=0.01
+    )
+    yield on_average("their mean class", corrupted[corrupted != 0], exactly=4, margin=0.1)
 
     lost = torch.stack([gaps() for _ in range(replicates)])
     for index in range(1, len(levels)):

@@ -20,7 +20,6 @@ SLOWEST_CORRECTION = 0.5
 _ORDERS = np.geomspace(0.02, 12, 220)
 _FAST = 2.5  # Above this order, a turning point is the likelier cause.
 _PAST_A_TURN = 6
-_FEW = 4  # local values
 _FASTER = 1.25, 4  # the range of a second correction's order, over the slowest
 _SLACK = 0.002  # of the last changes: what the grid of orders cannot resolve
 # A refutation shares the run's budget with all claims, and support does not. So support takes the
@@ -83,8 +82,7 @@ class Drift:
 
     def limit(self) -> Limit:
         found = self._by_one_correction(level := self._level())
-        many_and_noisy = self.series.random and len(self.values) > _FEW
-        return found if level or many_and_noisy else self._with_a_turn(found)
+        return found if level else self._with_a_turn(found)
 
     def _by_one_correction(self, level: Interval | None) -> Limit:
         if len(self.values) == 2:
@@ -106,9 +104,15 @@ class Drift:
             reach += self.slowest * math.exp(-self.slowest * max(0, self._places[-1]))
             ends = [last - reach, last + reach]
         else:
-            shapes = (self._shapes(self.slowest * np.array([0, 1, k]))[-3:] for k in _FASTER)
-            ends = [last + _limit_of(each, self.values[-3:] - last) for each in shapes]
+            # Two orders magnify the noise, so only what stands out of it counts.
+            both = (self._with_two_orders(self.slowest * np.array([1, k])) for k in _FASTER)
+            ends = [min(max(found.possible.estimate, low), high) for _, low, high in both]
         return found._replace(possible=_reaching(found, *ends).possible)
+
+    def _with_two_orders(self, orders: np.ndarray) -> Interval:
+        """The limit that the last three values give."""
+        shapes = np.column_stack([np.ones(3), self._shapes(orders)[-3:]])
+        return self.series.combined(np.linalg.pinv(shapes)[0] @ self.local[-3:], 2 * _LIKELY)
 
     def _correction(self) -> _Correction | None:
         """From the longest window that fits. None where its order is not to be trusted."""
@@ -292,11 +296,6 @@ def _without_each(vector: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     """For each column of `shapes`, what is left of `vector` once that is projected out."""
     shapes = shapes / (np.abs(shapes).max(axis=0) + 1e-300)
     return vector[:, None] - shapes * (vector @ shapes) / (np.square(shapes).sum(axis=0) + 1e-300)
-
-
-def _limit_of(shapes: np.ndarray, values: np.ndarray) -> float:
-    shapes[:, 0] = 1
-    return float(np.linalg.lstsq(shapes, values)[0][0])
 
 
 def _around(centre: float, intervals: list[Interval]) -> Interval:
