@@ -34,41 +34,42 @@ def _with_network(
     return subject.but(network=network)
 
 
-def imperfect_mirror(subject: ResidualSubject, size: float = 1e-5) -> ResidualSubject:
+def imperfect_mirror(subject: ResidualSubject, size: float = 1e-6) -> ResidualSubject:
     """The last matrix of the second copy is too large by the share `size`."""
     return _with_network(subject, lambda net: [*net.parameters()][-1].mul_(1 + size * net.mirrored))
 
 
-def doubled_variance(subject: ResidualSubject, size: float = 1.0) -> ResidualSubject:
-    """The weights have variance 1 + `size`.
-
-    At 2, He's factor is in them as well as in the layer.
-    """
+def larger_variance(subject: ResidualSubject, size: float = 0.5) -> ResidualSubject:
+    """The weights have variance 1 + `size`."""
     return _with_network(
         subject, lambda net: [weight.mul_(math.sqrt(1 + size)) for weight in net.parameters()]
     )
 
 
-def heavy_tails(subject: ResidualSubject) -> ResidualSubject:
-    """The weights have unit variance, but are fifth powers of Gaussians."""
+def heavy_tails(subject: ResidualSubject, size: float = 2.0) -> ResidualSubject:
+    """The weights have unit variance, but are Gaussians to the power 1 + `size`."""
+    deviation = math.sqrt(2 ** (1 + size) * math.gamma(size + 3 / 2) / math.sqrt(math.pi))
     return _with_network(
-        subject, lambda net: [weight.pow_(5).div_(math.sqrt(945)) for weight in net.parameters()]
+        subject, lambda net: [w.mul_(w.abs() ** size / deviation) for w in net.parameters()]
     )
 
 
-def growing_embedding(subject: ResidualSubject, size: float = 0.25) -> ResidualSubject:
+def growing_embedding(subject: ResidualSubject, size: float = 0.15) -> ResidualSubject:
     """The input layer grows as the width to the power `size`."""
     return _with_network(subject, lambda net: net.embedding.mul_(net.width**size))
 
 
-def units_on_the_kink(subject: ResidualSubject) -> ResidualSubject:
-    """Half the rows of each W start a thousand times too small, so that any change flips their
-    units.
-    """
-    return _with_network(subject, lambda net: [w[::2].mul_(1e-3) for w in [*net.parameters()][::2]])
+def units_on_the_kink(subject: ResidualSubject, size: float = 0.1) -> ResidualSubject:
+    """A share `size` of the rows of each W starts so small that any change flips their units."""
+
+    def shrink(net: ResidualNetwork) -> None:
+        for weight in [*net.parameters()][::2]:
+            weight[: math.ceil(size * net.width)].mul_(1e-3)
+
+    return _with_network(subject, shrink)
 
 
-def larger_input(subject: ResidualSubject, size: float = 1e-4) -> ResidualSubject:
+def larger_input(subject: ResidualSubject, size: float = 1e-11) -> ResidualSubject:
     """The network's input is too large by the share `size`."""
 
     def network(*args: Any, **options: Any) -> ResidualNetwork:
@@ -88,8 +89,10 @@ def narrower(subject: ResidualSubject, size: float = 1.0) -> ResidualSubject:
     return subject.but(wide_flow=flow)
 
 
-def mirrored_corruption(subject: ResidualSubject) -> ResidualSubject:
-    """Past 0.4, the chance of corruption falls again."""
-    return subject.but(
-        corrupt_labels=lambda y, p, **options: subject.corrupt_labels(y, min(p, 0.8 - p), **options)
-    )
+def falling_corruption(subject: ResidualSubject, size: float = 0.02) -> ResidualSubject:
+    """A chance of corruption above 0.3 becomes 0.3 − `size`."""
+
+    def corrupt(y: Tensor, p: float, **options: Any) -> Tensor:
+        return subject.corrupt_labels(y, p if p <= 0.3 else 0.3 - size, **options)
+
+    return subject.but(corrupt_labels=corrupt)

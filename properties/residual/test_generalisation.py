@@ -120,7 +120,7 @@ def test_worst_risk_has_the_minimax_rate(case: Learning) -> Iterator[Evidence]:
     source="[RN] section 5",
     examples=1,
     evaluations=FEW_EVALUATIONS,
-    fault=faults.mirrored_corruption,
+    fault=faults.falling_corruption,
 )
 @cases(depth=depths(most=8))
 def test_corruption_makes_overfitting_costly(

@@ -188,7 +188,7 @@ def test_network_is_the_papers(
     source="[RN] Thm 7.1",
     examples=1,
     evaluations=24,
-    fault=partial(faults.doubled_variance, size=0.02),
+    fault=partial(faults.larger_variance, size=0.02),
 )
 @cases(depth=depths(most=3))
 def test_dense_networks_have_the_limit_as_their_mean(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -127,7 +128,7 @@ def test_layers_are_stable_under_weight_changes(case: Perturbed) -> Iterator[Evi
     source="[RN] 7.20–7.24",
     examples=1,
     evaluations=FEW_EVALUATIONS,
-    fault=faults.growing_embedding,
+    fault=partial(faults.growing_embedding, size=0.25),
 )
 def test_layers_are_stable_when_the_input_moves_too(case: Perturbed) -> Iterator[Evidence]:
     """The same bounds hold when $x$ also moves by $O(1/m)$, down to $τ ∝ m^{−1/2}$, where that move

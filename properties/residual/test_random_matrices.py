@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -48,7 +49,7 @@ def images(subject: ResidualSubject, rng: np.random.Generator, width: int, count
     source="[RN] Lemma 7.3, Cor. 7.4",
     examples=4,
     evaluations=32,
-    fault=faults.doubled_variance,
+    fault=faults.larger_variance,
 )
 def test_spectral_norms_have_gaussian_tails(
     subject: ResidualSubject,
@@ -82,7 +83,7 @@ def test_spectral_norms_have_gaussian_tails(
     source="[RN] Lemmas 7.6, 7.7",
     examples=4,
     evaluations=32,
-    fault=faults.doubled_variance,
+    fault=faults.larger_variance,
 )
 def test_layers_preserve_norms(
     subject: ResidualSubject,
@@ -113,7 +114,7 @@ def test_layers_preserve_norms(
     source="[RN] Lemma 7.10",
     examples=4,
     evaluations=32,
-    fault=faults.doubled_variance,
+    fault=partial(faults.larger_variance, size=0.2),
 )
 def test_small_perturbations_flip_few_signs(
     subject: ResidualSubject,
