@@ -93,7 +93,10 @@ class Bench:
 def gram(bench: Bench) -> Iterator[Row]:
     for n, dim, depth, target in (
         (4096, 3, 5, 40),
+        (3000, 4, 5, 40),
+        (3500, 8, 5, 40),
         (4096, 3, 32, 300),
+        (3000, 6, 30, 300),
         (4096, 784, 5, None),
         (64, 3, 5, 2),
     ):

@@ -10,16 +10,17 @@ from .inputs import normal
 from .modules import module_problem
 
 
+def _network_and_points(case):
+    size = sizes(case)
+    return rv.ResidualNetwork(3, size["m"], mirrored=False), rv.sample_sphere(size["n"], 3)
+
+
 class TangentKernel(Feature):
     params = grid("n=8 m=64", "n=64 m=512 gated", "n=1024 m=1000")
 
     @staticmethod
     def prepare(case, place):
-        size = sizes(case)
-        net, x = (
-            place(rv.ResidualNetwork(3, size["m"], mirrored=False)),
-            place(rv.sample_sphere(size["n"], 3)),
-        )
+        net, x = map(place, _network_and_points(case))
         return Work(
             lambda: net.tangent_kernel(x),
             lambda gram: distance(gram[:2, :2], plain.kernel_by_jacobian(net, x[:2].double())),
@@ -31,11 +32,7 @@ class GenericTangentKernel(Feature):
 
     @staticmethod
     def prepare(case, place):
-        size = sizes(case)
-        net, x = (
-            place(rv.ResidualNetwork(3, size["m"], mirrored=False)),
-            place(rv.sample_sphere(size["n"], 3)),
-        )
+        net, x = map(place, _network_and_points(case))
         return Work(
             lambda: rv.tangent_kernel(net, x),
             lambda gram: distance(gram, net.tangent_kernel(x.double())),
