@@ -3,6 +3,7 @@
 A subject needs only the fields that a fault changes, so a paper's claims can share them.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
@@ -34,8 +35,10 @@ def slow_clock(subject: S, size: float = 0.003) -> S:
     def slow(flow: Any) -> None:
         steps = flow.steps
 
-        def later() -> Iterator[FlowState]:
-            return (replace(state, time=(1 + size) * state.time) for state in steps())
+        def later(until: float = math.inf) -> Iterator[FlowState]:
+            for state in steps(until / (1 + size)):
+                last = state.time == until / (1 + size)
+                yield replace(state, time=until if last else (1 + size) * state.time)
 
         flow.steps = later
 

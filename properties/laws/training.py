@@ -4,7 +4,6 @@ The proofs' premise λ_min(K_t) ≥ λ_0/2 is measured in every run.
 """
 
 import math
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -149,15 +148,6 @@ class Course(NamedTuple):
     looks: dict[float, Tensor]  # the predictions at the probes, by time
 
 
-def _states(flow: Flow, until: float) -> Iterator[FlowState[Any]]:
-    before = None
-    for state in flow.steps():
-        yield before.after(until - before.time) if before and state.time > until else state
-        if state.time >= until:
-            return
-        before = state
-
-
 def _follow(flow: Flow, gram: Tensor, probes: Tensor, until: float) -> Course | float:
     """A run that leaves the premise is given up, and only its laziness is returned."""
     n, size, slowest = len(gram), flow.y.norm().item(), len(gram) / until
@@ -165,7 +155,7 @@ def _follow(flow: Flow, gram: Tensor, probes: Tensor, until: float) -> Course | 
     lambda_0 = torch.linalg.eigvalsh(gram)[0].item()
     least, pending = math.inf, _LOOKS if until == math.inf else ()
     first, looks, extremes = None, {}, []
-    for state in _states(flow, until):
+    for state in flow.steps(until):
         first, left = first or state, state.residual.norm().item() / size
         least = min(least, (state.smallest_eigenvalue + slowest) / (lambda_0 + slowest))
         if least < 1 / 2:

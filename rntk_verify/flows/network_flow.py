@@ -191,10 +191,9 @@ class NetworkFlow(Generic[Network]):
             return after
         return before.after(t - before.time)
 
-    def steps(self) -> Iterator[FlowState[Network]]:
-        """The state after each step, from t = 0 until the residual is rounding, and then that of t
-        = ∞.
-        """
+    def steps(self, until: float = math.inf) -> Iterator[FlowState[Network]]:
+        """The states at t = 0 and after each step. The last step is cut to end at `until`."""
+        until = until if until == math.inf else require_positive(until, "until")
         yield (state := FlowState(self, 0.0, self.start))
         rounding = (
             8 * torch.finfo(self.dtype).eps * (self.goal.norm() + state.linearisation.size()).item()
@@ -203,9 +202,10 @@ class NetworkFlow(Generic[Network]):
         span, travelled, growth = fastest / 4, 0.0, 4.0
         for _ in range(MAX_STEPS):
             if (state.eigensystem.vectors.T @ state.linear.residual).norm() <= rounding:
-                yield state.after(math.inf)
+                yield replace(state.after(until - state.time), time=until)
                 return
-            trial = state.after(span)
+            arrives, span = span >= until - state.time, min(span, until - state.time)
+            trial = replace(state.after(span), time=until) if arrives else state.after(span)
             length, error = _length_and_error(state, trial, span, rounding)
             allowed = self.tolerance * (travelled + length)
             # A ReLU can sit on its kink and flip at every step. Shorter steps do not cure that, so
@@ -223,6 +223,8 @@ class NetworkFlow(Generic[Network]):
             if accepted:
                 span, travelled = max(span, shortest), travelled + length
                 yield (state := trial)
+                if arrives:
+                    return
         raise ArithmeticError(
             f"the flow has reached only t = {state.time:g} in {MAX_STEPS} steps; "
             "a larger tolerance, a wider network or smaller labels need fewer"

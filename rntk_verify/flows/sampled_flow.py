@@ -40,10 +40,10 @@ class SampledFlow(NetworkFlow[SampledNetwork]):
                 parts.append(self.outputs(state, part))
         return torch.cat(parts)
 
-    def steps(self) -> Iterator[FlowState[SampledNetwork]]:
+    def steps(self, until: float = math.inf) -> Iterator[FlowState[SampledNetwork]]:
         first = last = None
         try:
-            for last in super().steps():
+            for last in super().steps(until):
                 first = last.linear.kernel if first is None else first
                 self._require_lazy(first, last)
                 yield last

@@ -119,3 +119,12 @@ def test_any_module_follows_descent_and_keeps_its_frozen_weights(dtype):
     assert not found.requires_grad and (found - expected).norm() < 0.01 * expected.norm()
     assert (flow.state(30).movement > 0).tolist() == [True, False, True, True]
     assert (flow.predict(X, math.inf) - y).abs().max() < 1000 * torch.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("until", [1e-3, 0.1 + 0.2, 41.7, 1e12])
+def test_steps_end_exactly_at_the_time_asked_for(until):
+    x = rv.separated_points(4, 3)
+    flow = rv.NetworkFlow(rv.ResidualNetwork(3, 64, 2, dtype=torch.float64), x, 0.1 * x[:, 0])
+    *earlier, last = flow.steps(until)
+    assert last.time == until > earlier[-1].time
+    assert torch.allclose(last.residual, flow.state(until).residual, atol=1e-4)

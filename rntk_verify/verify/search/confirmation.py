@@ -89,7 +89,15 @@ def confirmed(source: CaseSource, case: Case, first: list[Finding]) -> tuple[lis
     exact = [key for key, found in findings.items() if _refutes(found) and not found.sampled]
     if not exact:
         return first, "confirmed on fresh samples"
-    again = _findings(evaluate(source, case))
+
+    def repeated(refined: bool = False) -> dict[Key, Finding]:
+        """What follows the last violation may be the costly part, and is not in doubt."""
+        pieces = 1 + list(findings).index(exact[-1])
+        found = _findings(evaluate(source, case, refined=refined, pieces=pieces))
+        complete = all(key in found for key in exact)
+        return found if complete else _findings(evaluate(source, case, refined=refined))
+
+    again = repeated()
     if not any(_refutes(again.get(key)) for key in exact):
         raise FlakyClaim(
             f"{exact[0][0]} is flaky: it was {findings[exact[0]].measured}, but held when the case "
@@ -101,7 +109,7 @@ def confirmed(source: CaseSource, case: Case, first: list[Finding]) -> tuple[lis
             "a violation vanished in higher precision: the fast code or the rounding is at fault"
         )
         try:
-            finer = _findings(evaluate(source, case, refined=True))
+            finer = repeated(refined=True)
         except Exception as obstacle:
             finer, doubt = {}, f"a violation could not be confirmed: {obstacle}"
         standing = [key for key in exact if _refutes(finer.get(key))]
