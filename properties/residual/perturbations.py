@@ -77,6 +77,7 @@ def changes(net: ResidualNetwork, z: Tensor, x: Tensor, tau: float) -> Tensor:
     )
 
 
+@torch.inference_mode()  # It spares a tenth of the time.
 def sampled_changes(case: Perturbed, regimes: list[Regime]) -> tuple[list[int], np.ndarray]:
     """Three widths, and new networks' `changes` as (replicates, widths, regimes, quantities)."""
     rng, dim = case.rng, case.dim

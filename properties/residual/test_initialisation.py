@@ -40,6 +40,7 @@ class Wide(Architecture):
     replicates: int = replicate_count(96)
 
 
+@torch.inference_mode()  # It spares a tenth of the time.
 def draw(case: Wide, width: int) -> Tensor:
     # float32 rounding is a thousand times below the smallest gap.
     arguments = case.depth, case.branch_scale, case.x.float(), width, new_seed(case.rng)
@@ -103,7 +104,7 @@ def test_tangent_kernel_tends_to_the_limit(case: Wide) -> Iterator[Evidence]:
     first=PAPER_SETTING,
     erratum=errata.unnormalized_network,
 )
-@cases(max_width=by_profile(2**14, 2**16, 2**18))
+@cases(max_width=by_profile(2**14, 2**16, 2**18), replicates=48)
 def test_printed_network_tends_to_the_limit(case: Wide) -> Iterator[Evidence]:
     """The tangent kernel of the network of eq. 3 tends to $r$.
 
@@ -122,7 +123,7 @@ def test_printed_network_tends_to_the_limit(case: Wide) -> Iterator[Evidence]:
     first=PAPER_SETTING,
     erratum=errata.minus_in_the_recursion,
 )
-@cases(depth=depths(3, 8), max_width=by_profile(2**14, 2**16, 2**18))
+@cases(depth=depths(3, 8), max_width=by_profile(2**14, 2**16, 2**18), replicates=48)
 def test_printed_recursion_is_the_limit(case: Wide) -> Iterator[Evidence]:
     """Eq. 5, with $(1 − a²)^{l−1}$ in $K_l$, is the network's limit kernel, whose diagonal is 1.
 

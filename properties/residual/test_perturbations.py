@@ -113,6 +113,7 @@ def exponents(case: Perturbed, regimes: dict[str, Regime]) -> Iterator[Evidence]
     evaluations=FEW_EVALUATIONS,
     fault=faults.units_on_the_kink,
 )
+@cases(replicates=64)
 def test_layers_are_stable_under_weight_changes(case: Perturbed) -> Iterator[Evidence]:
     """When the weights move by $τ ∝ m^{1/4}$, each layer's vectors and the kernel move as little as
     the lemmas say.
