@@ -57,6 +57,7 @@ def simulated_cuda() -> Iterator[torch.device]:
         },
         torch: {"Generator": Generator},
         torch.autograd: {"_engine_run_backward": backward},
+        torch.backends.cudnn: {"is_acceptable": lambda _: False},  # as in a build without it
         torch.cuda: {
             "is_available": lambda: _asked_by_a_user(),
             "device_count": lambda: int(_asked_by_a_user()),
