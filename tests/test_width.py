@@ -123,4 +123,4 @@ def test_stored_tiles_are_found_again(tmp_path):
 
     x = torch.arange(10.0).view(5, 2)
     assert torch.equal(rv.stored_gram(kernel, x, folder=tmp_path, tile=4), x @ x.T)
-    assert calls == [3]
+    assert calls == [3, 1, 1, 1]  # the first points, and a row of each tile

@@ -88,6 +88,9 @@ def sampled_risks(design: Design, t: float) -> Iterator[Evidence]:
     dim = max((d for d in dims if bandwidth(kernel) ** (d - 1) >= 0.1), default=2)
     x = rv.separated_points(count, dim, seed=new_seed(rng)).to(subject.device)
     target = rv.rkhs_target(kernel, dim, centres=3, seed=new_seed(rng))
+    weights, gram = target.coefficients.to(x), kernel(target.centres.to(x))
+    rounding = _entry_error(design) * weights.abs().sum() ** 2
+    yield equal("‖f‖² in the RKHS", weights @ gram @ weights, 1, rounding=rounding)
     y = target(x) + noise * torch.from_numpy(rng.standard_normal(count)).to(x)
     try:
         exact = rv.excess_risk(subject.kernel_flow(kernel, x, y), target, t, noise)

@@ -45,7 +45,9 @@ def test_kernel_is_that_of_the_recursion(
 
     # Half an angle has the chords to x′ and to −x′ for its sine and cosine.
     chords = [(x[:, None] + sign * x).norm(dim=2) for sign in (-1, 1)]
-    gram = exact.at_angle(2 * torch.atan2(*chords))
+    between = 2 * torch.atan2(*chords)
+    yield equal("θ(X, X)", rv.angles_between(x, x), between, rounding=16 * EPS * dim)
+    gram = exact.at_angle(between)
     rounding = r.gram_error + exact.gram_error
     yield equal("r(X, X)", r(x), gram, rounding=rounding)
     yield equal("r(X, X′)", r(x[:1], x), gram[:1], rounding=rounding)
@@ -57,6 +59,9 @@ def test_kernel_is_that_of_the_recursion(
     spectrum, counts = rv.mercer_spectrum(r, dim, degrees[-1]), harmonic_counts(dim, degrees)
     yield eigenvalues_as_defined(r, spectrum, degrees)
     yield equal("N(d, k)", spectrum.multiplicities, counts, rounding=1e-6 * counts)
+    # A loose error would excuse any eigenvalue. This one is about that of r itself.
+    errors = spectrum.errors * spectrum.multiplicities.sqrt()
+    yield at_most("stated error of μ_k·√N(d, k)", errors, 100 * r.error)
 
 
 @claim(

@@ -200,7 +200,7 @@ def test_a_stored_gram_matrix_resumes_and_serves_a_flow(tmp_path):
     rv.stored_gram(kernel, x[:8], folder=tmp_path, tile=4)
     calls.clear()
     gram = rv.stored_gram(kernel, x, folder=tmp_path, tile=4)
-    assert calls == [3, 4, 4, 3] and torch.equal(gram, gram.T)
+    assert calls == [3, 1, 1, 1, 4, 4, 3] and torch.equal(gram, gram.T)
     torch.testing.assert_close(gram, arch.ntk(x))
     torch.testing.assert_close(
         rv.stored_gram(arch.nngp, x, x[:5], folder=tmp_path, tile=4), arch.nngp(x, x[:5])

@@ -80,9 +80,9 @@ class Drift:
     def values(self) -> np.ndarray:
         return self.local @ self.series.values
 
-    def limit(self) -> Limit:
+    def limit(self, may_turn: bool = True) -> Limit:
         found = self._by_one_correction(level := self._level())
-        return found if level else self._with_a_turn(found)
+        return found if level or not may_turn else self._with_a_turn(found)
 
     def _by_one_correction(self, level: Interval | None) -> Limit:
         if len(self.values) == 2:

@@ -243,7 +243,8 @@ class _Question:
             return replace(found, measured=path, sampled="replicates" in details)
         slowest = self.correction or SLOWEST_CORRECTION
         drift = Drift(series, self.depths, local, slowest, alpha)
-        limit = drift.limit()
+        # A law that is claimed at these sizes too is not saved by a later turn.
+        limit = drift.limit(may_turn=self.correction is not None)
         for_support, possible = [limit.likely], limit.possible
         if self.correction is None:
             for_support, possible = [drift.measured(limit), limit.likely], limit.level or possible
