@@ -61,7 +61,7 @@ def test_kernel_is_that_of_the_recursion(
     yield equal("N(d, k)", spectrum.multiplicities, counts, rounding=1e-6 * counts)
     # A loose error would excuse any eigenvalue. This one is about that of r itself.
     errors = spectrum.errors * spectrum.multiplicities.sqrt()
-    yield at_most("stated error of μ_k·√N(d, k)", errors, 100 * r.error)
+    yield at_most("stated error of μ_k·√N(d, k)", errors, 100 * r.error, rounding=0)
 
 
 @claim(
