@@ -30,7 +30,7 @@ def test_claims_that_share_runs_each_state_all_premises():
     settings = {"max_width": 4096, "count": 4, "replicates": 6}
     first, second = (rv.check_claim(c, settings=settings, evaluations=0).premises for c in claims)
     assert (
-        set(first)
+        set(first) - {"K_0 ≠ 0"}
         == set(first) & set(second)
         == {"L ≥ 2", "‖y‖_H ≤ 2·λ_0·√m", "λ_min(K_t) ≥ λ_0/2"}
     )
@@ -43,8 +43,8 @@ def test_a_run_holds_few_states_at_once():
     def counted(*arguments, **options):
         flow = rv.sample_network_flow(*arguments, **options)
 
-        def steps(all_steps=flow.steps):
-            for state in all_steps():
+        def steps(until, all_steps=flow.steps):
+            for state in all_steps(until):
                 alive.add(state)
                 counts.append(len(alive))
                 yield state

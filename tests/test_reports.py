@@ -154,7 +154,7 @@ def test_calibrate_counts_verdicts_faults_and_coverage_and_resumes(cli, tmp_path
     assert (
         "| mirrored-init | 0/2 [0.0%, 84.2%] | 0/2 [0.0%, 84.2%] | 2/2 [15.8%, 100.0%] |" in table
     )
-    assert "of 1e-05 planted" in table and "| log-normal, σ = 2 | 0." in table
+    assert "of 1e-06 planted" in table and "| log-normal, σ = 2 | 0." in table
     again = cli(*arguments)
     assert again.stdout == table and "15 cells, of which 15" in again.stderr
     normal = next(

@@ -49,7 +49,7 @@ def images(subject: ResidualSubject, rng: np.random.Generator, width: int, count
     source="[RN] Lemma 7.3, Cor. 7.4",
     examples=4,
     evaluations=32,
-    fault=faults.larger_variance,
+    fault=partial(faults.larger_variance, size=0.04),
 )
 def test_spectral_norms_have_gaussian_tails(
     subject: ResidualSubject,
@@ -72,9 +72,10 @@ def test_spectral_norms_have_gaussian_tails(
     )
 
     widths = [32, 64, 128]
-    scaled = torch.stack(
-        [torch.linalg.matrix_norm(weights(subject, rng, m, 24), 2) / m**0.5 for m in widths], dim=1
-    )
+    squares = [weights(subject, rng, m, 24) / m**0.5 for m in widths]
+    rows = squares[-1].square().sum(dim=2)
+    yield on_average("variance of the entries", rows, exactly=1, margin=0.02)
+    scaled = torch.stack([torch.linalg.matrix_norm(each, 2) for each in squares], dim=1)
     yield bounded("‖W‖/√m", widths, scaled, axes=("width m", "‖W‖/√m"), margin=0.1, of="typical")
 
 
