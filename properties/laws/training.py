@@ -153,7 +153,7 @@ def _follow(flow: Flow, gram: Tensor, probes: Tensor, until: float) -> Course | 
     n, size, slowest = len(gram), flow.y.norm().item(), len(gram) / until
     # Directions that are slower than n/t have had no time to matter.
     lambda_0 = torch.linalg.eigvalsh(gram)[0].item()
-    least, pending = math.inf, _LOOKS if until == math.inf else ()
+    least, pending = math.inf, list(_LOOKS) if until == math.inf else []
     first, looks, extremes = None, {}, []
     for state in flow.steps(until):
         first, left = first or state, state.residual.norm().item() / size
@@ -165,7 +165,7 @@ def _follow(flow: Flow, gram: Tensor, probes: Tensor, until: float) -> Course | 
         largest = torch.stack([state.movement.max(), *changes]).tolist()
         extremes.append([left / bound if state.time and bound > 1e-3 else 0, *largest])
         if state.time >= until or (pending and left < pending[0]):
-            pending = tuple(share for share in pending if share <= left)
+            pending = [share for share in pending if share <= left]
             with _forgetting(flow):
                 looks[state.time] = flow.outputs(state, probes).double()
     assert first is not None

@@ -1,7 +1,7 @@
 """When to stop training."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch import Tensor
 from rntk_verify.flows.kernel_flow import KernelFlow
 from rntk_verify.flows.network_flow import NetworkFlow
 from rntk_verify.inputs import Array, as_labelled, require_integer, require_positive
-from rntk_verify.networks.modules import Examples, Inputs
+from rntk_verify.networks.modules import Examples
 from rntk_verify.numerics.spectral import as_times
 
 _PER_DECADE = 8
@@ -37,9 +37,9 @@ def stopping_time(count: int, dim: int, constant: float = 1.0) -> float:
 
 
 def stop_on_held_out(
-    flow: KernelFlow | NetworkFlow, x: Inputs, y: Array, times: Array | None = None
+    flow: KernelFlow | NetworkFlow, x: Any, y: Array, times: Array | None = None
 ) -> Stop:
-    """The one of `times` with the least squared error on (x, y).
+    """The one of `times` with the least squared error on (x, y), for x as the flow predicts on.
 
     Without `times`, it tries eight to a decade, until a decade has brought nothing better. In
     units of 1/k(x, x), to the nearest decade, that starts at 0.01. It never ends before 700, since

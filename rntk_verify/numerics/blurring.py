@@ -40,7 +40,8 @@ class Blurred(NamedTuple):
         nodes, scales = chebyshev.chebpts2(digits + 2), chebyshev.chebpts1(3 * digits // 2)
         in_m, in_b = (_inverse(chebyshev.chebvander(x, len(x) - 1)) for x in (nodes, scales))
         b = torch.from_numpy(2 ** (octave + (scales + 1) / 2))[:, None, None]
-        pending, starts, samples = torch.stack([edges[:-1], edges[1:]], dim=1), [], []
+        pending, samples = torch.stack([edges[:-1], edges[1:]], dim=1), []
+        starts: list[Tensor] = []
         sizes = exact(torch.linspace(-1, 1, 9).double() * edges[-1].clamp(max=4), b[0]).abs()
         while len(pending):
             if sum(map(len, starts)) + len(pending) > _MAX_PANELS:
@@ -60,7 +61,7 @@ class Blurred(NamedTuple):
             octave, torch.cat([lows, edges[-1:]]), torch.einsum("ab,bfpk->akfp", in_b, found)
         )
 
-    def __call__(self, m: Tensor, b: Tensor) -> Tensor:
+    def at(self, m: Tensor, b: Tensor) -> Tensor:
         """For a row of `m` and an entry of `b` for each pair. It is differentiable in both."""
         edges, table = self.edges.to(m), self.coefficients.to(m)
         basis = chebyshev_basis(2 * (b.flatten().log2() - self.octave) - 1, len(table))

@@ -116,7 +116,7 @@ class Expansion:
             return lambda m, _: torch.stack(self.function(m)), 1
         tabulated = pairs >= _TABULATED_FROM and self.tolerance >= 1e-10
         if tabulated and (table := self._blurred(int(octave), math.ceil(math.log2(deviation)))):
-            return table, 2
+            return table.at, 2
         edges = self.edges(deviation)
         return partial(self._by_quadrature, edges), _ORDER * (len(edges) + len(_GRID))
 
