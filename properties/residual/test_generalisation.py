@@ -153,14 +153,7 @@ def test_corruption_makes_overfitting_costly(
             accuracy.amax(dim=0) - accuracy.gather(0, fitted.int().argmax(dim=0, keepdim=True))[0]
         )
 
-    corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 3).flip(1)
-    yield equal("classes of the octants", rv.octant_labels(corners), torch.arange(8))
     corrupted = rv.corrupt_labels(torch.zeros(100_000), 0.3, seed=new_seed(rng))
-    yield on_average(
-        "share of labels changed at p = 0.3", corrupted != 0, exactly=0.3 * 7 / 8, margin=0.01
-    )
-    yield on_average("their mean class", corrupted[corrupted != 0], exactly=4, margin=0.1)
-
     lost = torch.stack([gaps() for _ in range(replicates)])
     for index in range(1, len(levels)):
         what = f"rise of the gap from p = {levels[index - 1]} to {levels[index]}"
@@ -168,3 +161,10 @@ def test_corruption_makes_overfitting_costly(
         # With few points, the best time is too early for corruption to have a cost.
         yield tentative(rise, "a larger count", unless=count >= 250)
     yield observed(f"gap at p = {levels[-1]}", lost[:, -1].mean())
+
+    corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 3).flip(1)
+    yield equal("classes of the octants", rv.octant_labels(corners), torch.arange(8))
+    yield on_average(
+        "share of labels changed at p = 0.3", corrupted != 0, exactly=0.3 * 7 / 8, margin=0.01
+    )
+    yield on_average("their mean class", corrupted[corrupted != 0], exactly=4, margin=0.1)

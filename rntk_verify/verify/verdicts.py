@@ -79,11 +79,10 @@ class Result:
 
     @property
     def headline(self) -> Finding | None:
-        """The first finding that has the claim's own verdict."""
-        return next(
-            (found for found in self.findings if found.verdict == self.verdict and found.measured),
-            None,
-        )
+        """The first finding with the claim's own verdict. A rate says more than what backs it."""
+        agreeing = [f for f in self.findings if f.verdict == self.verdict and f.measured]
+        rates = [f for f in agreeing if "sizes" in f.details and f.verdict == Verdict.SUPPORTED]
+        return next(iter(rates + agreeing), None)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Result":
